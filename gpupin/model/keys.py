@@ -1,0 +1,42 @@
+"""Every label, annotation and resource name that gpupin reads or writes."""
+
+# On nodes.
+UUID_LABEL = "uuid.gpupin.io/"
+INVENTORY = "gpupin.io/inventory"
+CORDONED = "gpupin.io/cordoned"
+RESERVED = "gpupin.io/reserved"
+
+# On pods, from their authors.
+SHARE = "gpupin.io/share"
+STRATEGY = "gpupin.io/strategy"
+
+# On pods, from the webhook.
+LOCK_LABEL = "pin.gpupin.io/"
+CLAIMED_PINS = "gpupin.io/pins"
+CLAIMS_LABEL = "gpupin.io/claims"
+MANAGED_RESOURCE = "gpupin.io/managed"
+SCHEDULER_NAME = "gpupin"
+
+# On namespaces.
+MODE = "gpupin.io/mode"
+ISOLATE = "gpupin.io/isolate"
+
+# NVIDIA's.
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+NRI_ANNOTATION = "nvidia.cdi.k8s.io"
+GPU_RESOURCE = "nvidia.com/gpu"
+MIG_RESOURCE = "nvidia.com/mig-"
+SHARED_SUFFIX = ".shared"
+GPU_TAINT = "nvidia.com/gpu"
+DRA_DRIVER = "gpu.nvidia.com"
+DRA_GPU_CLASS = "gpu.nvidia.com"
+DRA_MIG_CLASS = "mig.nvidia.com"
+
+
+def is_gpu_resource(name: str) -> bool:
+    """Whether the resource counts devices, unlike `nvidia.com/gpumem` and its kind."""
+    return name.removesuffix(SHARED_SUFFIX) == GPU_RESOURCE or name.startswith(MIG_RESOURCE)
+
+
+def is_nri_annotation(key: str) -> bool:
+    return key.partition("/")[0] == NRI_ANNOTATION

@@ -1,0 +1,12 @@
+"""Other people's text, made safe to put in a message or on a terminal."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which could move a cursor or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str, limit: int = 100) -> str:
+    return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'

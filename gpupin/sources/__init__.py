@@ -1,0 +1,1 @@
+"""The Kubernetes, Prometheus and Kueue wire formats, read into the model."""

@@ -1,0 +1,130 @@
+"""Dynamic Resource Allocation on the wire: NVIDIA's slices, claims, and the claims for pins."""
+
+from msgspec import field
+
+from gpupin.model import keys, uuids
+from gpupin.model.nodes import Claim, Device, DraSlice
+from gpupin.sources.kube import Json
+from gpupin.sources.meta import NamespacedObject, Object, Quantity, Wire, whole_number
+
+API_VERSION = "resource.k8s.io/v1"
+API = f"/apis/{API_VERSION}"
+SLICES = f"{API}/resourceslices"
+CLAIMS = f"{API}/resourceclaims"
+OF_NVIDIA = {"fieldSelector": f"spec.driver={keys.DRA_DRIVER}"}
+NO_API = f"this cluster does not serve {API_VERSION} (Kubernetes 1.34 or later)"
+
+_CLAIM_PREFIX = "gpupin-"
+_DEVICE_CLASSES = {False: keys.DRA_GPU_CLASS, True: keys.DRA_MIG_CLASS}
+
+
+class Attribute(Wire):
+    string: str | None = None
+
+
+class Capacity(Wire):
+    value: Quantity = 0
+
+
+class SliceDevice(Wire):
+    name: str = ""
+    attributes: dict[str, Attribute] | None = None
+    capacity: dict[str, Capacity] | None = None
+
+    def attribute(self, name: str) -> str | None:
+        attributes = self.attributes or {}
+        found = attributes.get(name) or attributes.get(f"{keys.DRA_DRIVER}/{name}")
+        return found.string if found else None
+
+
+class SlicePool(Wire):
+    name: str = ""
+    generation: int = 0
+
+
+class SliceSpec(Wire):
+    node_name: str | None = None
+    pool: SlicePool = field(default_factory=SlicePool)
+    devices: list[SliceDevice] | None = None
+
+
+class WireSlice(Object):
+    spec: SliceSpec = field(default_factory=SliceSpec)
+
+    def to_model(self) -> DraSlice:
+        pool = self.spec.pool
+        devices = []
+        for device in self.spec.devices or ():
+            # A MIG slice that the driver would create on demand has no UUID yet.
+            uuid = uuids.canonical(device.attribute("uuid") or "")
+            if uuid and device.attribute("type") in ("gpu", "mig"):
+                memory = (device.capacity or {}).get("memory")
+                devices.append(
+                    Device(
+                        uuid,
+                        device.attribute("productName"),
+                        whole_number(memory.value) // 2**20 if memory else None,
+                        parent=device.attribute("parentUUID"),
+                        profile=device.attribute("profile"),
+                        dra_name=f"{pool.name}/{device.name}",
+                    )
+                )
+        node = self.spec.node_name or ""
+        return DraSlice(self.key, node, pool.name, pool.generation, tuple(devices))
+
+
+class Result(Wire):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool | None = None
+
+
+class Allocated(Wire):
+    results: list[Result] | None = None
+
+
+class Allocation(Wire):
+    devices: Allocated = field(default_factory=Allocated)
+
+
+class Consumer(Wire):
+    uid: str = ""
+
+
+class ClaimStatus(Wire):
+    allocation: Allocation = field(default_factory=Allocation)
+    reserved_for: list[Consumer] | None = None
+
+
+class WireClaim(NamespacedObject):
+    status: ClaimStatus = field(default_factory=ClaimStatus)
+
+    def to_model(self) -> Claim:
+        devices = tuple(
+            f"{result.pool}/{result.device}"
+            for result in self.status.allocation.devices.results or ()
+            if result.driver == keys.DRA_DRIVER and not result.admin_access
+        )
+        return Claim(self.key, devices, tuple(pod.uid for pod in self.status.reserved_for or ()))
+
+
+def claim_name(uuid: str) -> str:
+    """The name of a pin's entry in the pod, of its template, and of its shared claim."""
+    return _CLAIM_PREFIX + uuid.lower()
+
+
+def pinned_by(claim: str | None) -> str | None:
+    """The inverse of `claim_name`."""
+    if claim and claim.startswith(_CLAIM_PREFIX):
+        return uuids.canonical(claim.removeprefix(_CLAIM_PREFIX))
+    return None
+
+
+def claim_spec(uuid: str) -> Json:
+    expression = f"device.attributes['{keys.DRA_DRIVER}'].?uuid.orValue('') == '{uuid}'"
+    request = {
+        "deviceClassName": _DEVICE_CLASSES[uuids.is_slice(uuid)],
+        "selectors": [{"cel": {"expression": expression}}],
+    }
+    return {"devices": {"requests": [{"name": "gpu", "exactly": request}]}}

@@ -1,0 +1,200 @@
+"""The Kubernetes API as raw JSON. The client library gives credentials and transport only:
+its models drop unknown fields and reject some real objects."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from kubernetes import config
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from gpupin import __version__
+from gpupin.background import paced
+from gpupin.errors import ApiError, GpupinError
+
+Json = dict[str, Any]
+Query = Mapping[str, str | int]
+
+TIMEOUT_SECONDS = 10
+PAGE_SIZE = 250
+CHUNK_BYTES = 64 * 1024
+MERGE_PATCH = "application/merge-patch+json"
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class Kube:
+    """A cluster, found as kubectl finds it, or from the pod's service account."""
+
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
+        self._load_credentials()
+
+    def get(self, path: str, query: Query | None = None, timeout: float = TIMEOUT_SECONDS) -> Json:
+        return self._call("GET", path, query=query, timeout=timeout)
+
+    def find(self, path: str, timeout: float = TIMEOUT_SECONDS) -> Json | None:
+        try:
+            return self.get(path, timeout=timeout)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def create(
+        self, path: str, body: Json, query: Query | None = None, timeout: float = TIMEOUT_SECONDS
+    ) -> Json:
+        return self._call("POST", path, body, query=query, timeout=timeout)
+
+    def patch(self, path: str, body: object, content_type: str = MERGE_PATCH) -> Json:
+        """With `metadata.resourceVersion` in the body, a concurrent write gives a 409."""
+        return self._call("PATCH", path, body, content_type=content_type)
+
+    def apply(self, path: str, body: Json) -> Json:
+        query = {"fieldManager": "gpupin", "force": "true"}
+        return self._call("PATCH", path, body, query, "application/apply-patch+yaml")
+
+    def delete(self, path: str, options: Json | None = None) -> None:
+        try:
+            self._call("DELETE", path, options)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def pages(
+        self, path: str, query: Query | None = None, timeout: float = TIMEOUT_SECONDS
+    ) -> Iterator[Page]:
+        paging: dict[str, str | int] = {"limit": PAGE_SIZE, **(query or {})}
+        while True:
+            body = b"".join(paced(self.stream(path, paging, timeout)))
+            page = self._decode(body, Page)
+            yield page
+            if not page.metadata.next_page:
+                return
+            paging["continue"] = page.metadata.next_page
+
+    def items(self, path: str, query: Query | None = None) -> list[Json]:
+        raw = (item for page in self.pages(path, query) for item in page.items or ())
+        return [msgspec.json.decode(item) for item in raw]
+
+    def stream(self, path: str, query: Query, silence: float) -> Iterator[bytes]:
+        """Connect now, and give the body as it arrives."""
+        return self._chunks(self._open("GET", path, None, query, "", silence))
+
+    def _chunks(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+        try:
+            yield from response.stream(CHUNK_BYTES)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from error
+        finally:
+            response.close()
+            response.release_conn()
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Query | None = None,
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT_SECONDS,
+    ) -> Json:
+        response = self._open(method, path, body, query, content_type, timeout)
+        answer: Json = self._decode(b"".join(self._chunks(response)), dict)
+        return answer
+
+    def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Query | None,
+        content_type: str,
+        timeout: float,
+    ) -> urllib3.BaseHTTPResponse:
+        def send() -> urllib3.BaseHTTPResponse:
+            headers = {"Accept": "application/json", "User-Agent": f"gpupin/{__version__}"}
+            if body is not None:
+                headers["Content-Type"] = content_type
+            if token := self._configuration.auth_settings().get("BearerToken"):
+                headers["Authorization"] = token["value"]
+            try:
+                return self._pool.request(
+                    method,
+                    f"{self.host}{path}?{urlencode(query)}" if query else f"{self.host}{path}",
+                    body=None if body is None else msgspec.json.encode(body),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=min(timeout, 5), read=timeout),
+                    retries=False,
+                    preload_content=False,
+                )
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                raise self._unreachable(error) from error
+
+        response = send()
+        if response.status == 401:  # the token on disk may have rotated
+            response.drain_conn()
+            self._load_credentials()
+            response = send()
+        if response.status >= 300:
+            raise ApiError(response.status, _complaint(response.status, self._chunks(response)))
+        return response
+
+    def _decode(self, body: bytes, kind: type[Any]) -> Any:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except msgspec.DecodeError as error:
+            raise ApiError(0, f"{self.host} does not answer like Kubernetes: {error}") from error
+
+    def _unreachable(self, error: Exception) -> ApiError:
+        cause = error.__cause__ or error
+        return ApiError(0, f"cannot reach the Kubernetes API at {self.host}: {cause}")
+
+    def _load_credentials(self) -> None:
+        configuration = Configuration()
+        path = self._kubeconfig or os.environ.get("KUBECONFIG")
+        default = Path("~/.kube/config").expanduser()
+        try:
+            if not path and not default.exists() and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(configuration)
+                self.namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+            else:
+                path = path or str(default)
+                config.load_kube_config(path, self._context, configuration, persist_config=False)
+                merged = config.kube_config.KubeConfigMerger(path).config
+                name = self._context or merged["current-context"]
+                context = merged["contexts"].get_with_name(name)["context"]
+                self.namespace = context.safe_get("namespace") or "default"
+        except Exception as error:  # the loader raises whatever a bad file makes it trip on
+            raise GpupinError(
+                f"cannot load a cluster from {path or 'the service account'}: {error} "
+                "Set KUBECONFIG, or pass --kubeconfig and --context."
+            ) from error
+        configuration.connection_pool_maxsize = 64
+        self.host: str = configuration.host.rstrip("/")
+        self._configuration = configuration
+        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+
+
+def _complaint(status: int, chunks: Iterator[bytes]) -> str:
+    body = b"".join(chunks)
+    if status == 401:
+        return "the Kubernetes API did not accept your credentials; log in again"
+    try:
+        return str(msgspec.json.decode(body)["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return f"the Kubernetes API answered {status}: {body[:200].decode(errors='replace')}"

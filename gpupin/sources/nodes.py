@@ -1,0 +1,153 @@
+"""Nodes on the wire, with gpupin's labels and annotations."""
+
+import sys
+from collections.abc import Iterator, Mapping
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from gpupin.errors import GpupinError
+from gpupin.model import inventory, keys, uuids
+from gpupin.model.inventory import Inventory
+from gpupin.model.nodes import Device, Node, Offer
+from gpupin.sources.meta import Condition, Object, Quantity, Wire, condition, whole_number
+
+NODES = "/api/v1/nodes"
+
+
+class Taint(Wire):
+    key: str = ""
+    effect: str = ""
+
+
+class Spec(Wire):
+    unschedulable: bool | None = None
+    taints: list[Taint] | None = None
+
+
+class Status(Wire):
+    capacity: dict[str, Quantity] | None = None
+    allocatable: dict[str, Quantity] | None = None
+    conditions: list[Condition] | None = None
+
+
+class WireNode(Object):
+    spec: Spec = field(default_factory=Spec)
+    status: Status = field(default_factory=Status)
+
+    def inventory(self) -> Inventory | None:
+        if keys.INVENTORY not in self.annotations:
+            return None
+        try:
+            found = msgspec.json.decode(self.annotations[keys.INVENTORY], type=Inventory)
+        except msgspec.DecodeError as error:
+            raise GpupinError(self._unreadable(keys.INVENTORY, error)) from error
+        if found.version != inventory.VERSION:
+            cause = f"it has version {found.version}, from a newer gpupin"
+            raise GpupinError(self._unreadable(keys.INVENTORY, cause))
+        return found
+
+    def cordoned(self) -> frozenset[str]:
+        return frozenset(uuids.find_all(self.annotations.get(keys.CORDONED, "")))
+
+    def reserved(self) -> dict[str, tuple[str, ...]]:
+        text = self.annotations.get(keys.RESERVED) or "{}"
+        try:
+            found = msgspec.json.decode(text, type=dict[str, tuple[str, ...]])
+        except msgspec.DecodeError as error:
+            cause = f'{error}; it should read {{"GPU-<uuid>": ["<namespace>"]}}'
+            raise GpupinError(self._unreadable(keys.RESERVED, cause)) from error
+        return {uuids.canonical(uuid) or uuid: namespaces for uuid, namespaces in found.items()}
+
+    def labelled_uuids(self) -> list[str]:
+        prefix = keys.UUID_LABEL
+        return [key.removeprefix(prefix) for key in self.labels if key.startswith(prefix)]
+
+    def to_model(self, *, with_labels: bool = False) -> Node:
+        problems = []
+        try:
+            found = self.inventory()
+        except GpupinError as error:
+            found = None
+            problems.append(str(error))
+        try:
+            reserved = self.reserved()
+        except GpupinError as error:
+            # Kept for nobody is safer than open to everybody.
+            reserved = dict.fromkeys(uuids.find_all(self.annotations[keys.RESERVED]), ())
+            problems.append(str(error))
+
+        devices = {device.uuid: device for device in _devices_in(found)}
+        for uuid in self.labelled_uuids():
+            if uuid in devices or uuids.canonical(uuid) == uuid:
+                device = devices.get(uuid) or Device(uuid)
+                devices[device.uuid] = replace(device, labelled=True)
+            else:
+                cause = "it is not GPU- or MIG- and a UUID in lower case"
+                problems.append(self._unreadable(keys.UUID_LABEL + uuid, cause))
+        return Node(
+            sys.intern(self.metadata.name),
+            devices,
+            self._offers(),
+            has_inventory=found is not None,
+            cordoned=self.cordoned(),
+            reserved=reserved,
+            product=_intern(self.labels.get("nvidia.com/gpu.product")),
+            mig_strategy=_intern(self.labels.get("nvidia.com/mig.strategy")),
+            unavailable=self._unavailable(),
+            has_soft_taint=any(t.effect == "PreferNoSchedule" for t in self.spec.taints or ()),
+            labels=_interned(self.labels) if with_labels else {},
+            problems=tuple(problems),
+        )
+
+    def _offers(self) -> dict[str, Offer]:
+        allocatable = self.status.allocatable or {}
+        offers = {}
+        for name, quantity in (self.status.capacity or allocatable).items():
+            if keys.is_gpu_resource(name) and (capacity := whole_number(quantity)):
+                replicas = self.labels.get(f"{name.removesuffix(keys.SHARED_SUFFIX)}.replicas")
+                offers[sys.intern(name)] = Offer(
+                    capacity, whole_number(allocatable.get(name)), whole_number(replicas) or None
+                )
+        return offers
+
+    def _unavailable(self) -> str | None:
+        if self.spec.unschedulable:
+            return "cordoned"
+        ready = condition(self.status.conditions, "Ready")
+        if ready and ready.status != "True":
+            return "not ready"
+        for taint in self.spec.taints or ():
+            if taint.effect != "PreferNoSchedule" and taint.key != keys.GPU_TAINT:
+                return f"tainted {taint.key}"
+        return None
+
+    def _unreadable(self, key: str, cause: object) -> str:
+        return f"cannot read {key} on node {self.metadata.name}: {cause}"
+
+
+def _devices_in(found: Inventory | None) -> Iterator[Device]:
+    for gpu in found.gpus if found else ():
+        model = _intern(gpu.model)
+        split = gpu.mig_mode == "enabled"
+        yield Device(gpu.uuid, model, gpu.memory_mib, gpu.index, split=split, lost=gpu.lost)
+        for part in gpu.slices:
+            yield Device(
+                part.uuid,
+                model,
+                part.memory_mib,
+                gpu.index,
+                parent=gpu.uuid,
+                gpu_instance=part.gpu_instance,
+                profile=_intern(part.profile),
+                lost=gpu.lost,
+            )
+
+
+def _intern(text: str | None) -> str | None:
+    return text and sys.intern(text)
+
+
+def _interned(labels: Mapping[str, str]) -> dict[str, str]:
+    return {sys.intern(key): sys.intern(value) for key, value in labels.items()}

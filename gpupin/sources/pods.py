@@ -1,0 +1,173 @@
+"""Pods on the wire."""
+
+import sys
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec import field
+
+from gpupin.model import keys, selection
+from gpupin.model.pods import Ask, Demand, Pod, Role, demand_of
+from gpupin.settings import Strategy
+from gpupin.sources.environment import EnvFrom, EnvVar, may_import, visible_devices
+from gpupin.sources.meta import (
+    Condition,
+    NamespacedObject,
+    Quantity,
+    Wire,
+    condition,
+    whole_number,
+)
+
+PODS = "/api/v1/pods"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+STRATEGIES = {strategy.value: strategy for strategy in Strategy}
+
+
+def pods_in(namespace: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods"
+
+
+class Resources(Wire):
+    limits: dict[str, Quantity | None] | None = None
+    requests: dict[str, Quantity | None] | None = None
+
+
+class Container(Wire):
+    name: str = ""
+    env: list[EnvVar] | None = None
+    env_from: list[EnvFrom] | None = None
+    resources: Resources | None = None
+    restart_policy: str | None = None
+
+
+class PodClaim(Wire):
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class Spec(Wire):
+    containers: list[Container] | None = None
+    init_containers: list[Container] | None = None
+    ephemeral_containers: list[Container] | None = None
+    node_name: str | None = None
+    scheduler_name: str | None = None
+    priority: int | None = None
+    affinity: dict[str, dict[str, Any] | None] | None = None
+    topology_spread_constraints: list[dict[str, Any]] | None = None
+    resource_claims: list[PodClaim] | None = None
+
+
+class Status(Wire):
+    phase: str | None = None
+    conditions: list[Condition] | None = None
+
+
+class WirePod(NamespacedObject):
+    spec: Spec = field(default_factory=Spec)
+    status: Status | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.status is not None and self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def scheduled(self) -> Condition | None:
+        return condition(self.status.conditions if self.status else None, "PodScheduled")
+
+    def asks(self) -> list[Ask]:
+        """What the init containers and containers ask for, in the order in which they start."""
+        init = [
+            self.ask(container, Role.SIDECAR if container.restart_policy == "Always" else Role.INIT)
+            for container in self.spec.init_containers or ()
+        ]
+        return init + [self.ask(container, Role.APP) for container in self.spec.containers or ()]
+
+    def ask(self, container: Container, role: Role = Role.APP) -> Ask:
+        annotations, sources = self.annotations, container.env_from or []
+        nri = keys.NRI_ANNOTATION
+        candidates = (f"{nri}/container.{container.name}", f"{nri}/pod", nri)
+        nri_key = next((key for key in candidates if key in annotations), None)
+        claimed = _claimed_pins(annotations.get(keys.CLAIMED_PINS, "{}")).get(container.name, "")
+        return Ask(
+            container.name,
+            role,
+            variable=visible_devices(container.env or [], sources, self.metadata),
+            annotation=selection.parse(annotations[nri_key]) if nri_key else selection.UNSET,
+            annotation_key=nri_key,
+            claimed=selection.parse(claimed).uuids if claimed else (),
+            limits=_gpu_limits(container.resources),
+            imports_variable=may_import(sources, keys.VISIBLE_DEVICES),
+        )
+
+    def demand(self, asks: list[Ask] | None = None) -> Demand:
+        return demand_of(
+            self.asks() if asks is None else asks,
+            shared=self.annotations.get(keys.SHARE) == "true",
+            has_claims=bool(self.spec.resource_claims),
+        )
+
+    def to_model(self, demand: Demand | None = None) -> Pod:
+        metadata, spec, scheduled = self.metadata, self.spec, self.scheduled
+        created = metadata.creation_timestamp
+        bound = (scheduled and scheduled.last_transition_time) or created
+        # What follows "preemption:" is about a cluster in which pods have been evicted.
+        waits_because = ((scheduled and scheduled.message) or "").partition("preemption:")[0]
+        return Pod(
+            metadata.uid,
+            sys.intern(metadata.namespace),
+            metadata.name,
+            _interned(self.demand() if demand is None else demand),
+            node=sys.intern(spec.node_name) if spec.node_name else None,
+            priority=spec.priority or 0,
+            created_at=created.timestamp() if created else 0,
+            bound_at=bound.timestamp() if bound and spec.node_name else 0,
+            owner=self._owner(),
+            strategy=STRATEGIES.get(self.annotations.get(keys.STRATEGY, "")),
+            has_preferences=self._has_preferences(),
+            locked_out="anti-affinity" in waits_because,
+            pin_refused="GPU-" in waits_because or "MIG-" in waits_because,
+        )
+
+    def _owner(self) -> str | None:
+        owners = self.metadata.owner_references or []
+        owner = next((owner for owner in owners if owner.controller), None)
+        if owner is None:
+            return None
+        suffix = f"-{self.labels.get('pod-template-hash')}"
+        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+            return sys.intern(f"Deployment/{owner.name.removesuffix(suffix)}")
+        return sys.intern(f"{owner.kind}/{owner.name}")
+
+    def _has_preferences(self) -> bool:
+        affinities = (self.spec.affinity or {}).values()
+        spreading = self.spec.topology_spread_constraints or ()
+        return any(affinity and affinity.get(PREFERRED) for affinity in affinities) or any(
+            constraint.get("whenUnsatisfiable") == "ScheduleAnyway" for constraint in spreading
+        )
+
+
+def _gpu_limits(resources: Resources | None) -> dict[str, int]:
+    if resources is None:
+        return {}
+    quantities = (resources.requests or {}) | (resources.limits or {})
+    amounts = ((n, whole_number(q)) for n, q in quantities.items() if keys.is_gpu_resource(n))
+    return {name: amount for name, amount in amounts if amount}
+
+
+@lru_cache(maxsize=16)
+def _claimed_pins(annotation: str) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(annotation, type=dict[str, str])
+    except msgspec.DecodeError:
+        return {}
+
+
+@lru_cache(maxsize=256)
+def _interned(demand: Demand) -> Demand:
+    """One object for all the pods that ask for the same, since most do."""
+    return demand
