@@ -1,0 +1,1 @@
+"""A certificate authority, serving certificates, and their rotation."""
