@@ -1,0 +1,1 @@
+"""The admission webhook: `rules` object to a pod, `edits` change it, `decide` runs both."""

@@ -1,0 +1,94 @@
+"""The webhook's routes."""
+
+from collections.abc import Callable
+
+import msgspec
+from flask import Flask, Response
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from werkzeug.exceptions import BadRequest
+
+from gpupin.errors import GpupinError
+from gpupin.settings import AdmissionSettings
+from gpupin.sources.kube import Json
+from gpupin.sources.manifests import pod_of
+from gpupin.sources.pods import WirePod
+from gpupin.web import LATENCY_BUCKETS, base_app, json_response, read_body
+from webhook.case import Devices, Mode, Namespace
+from webhook.cluster import Cluster
+from webhook.decide import decide
+from webhook.review import Request, Review, reply
+from webhook.updates import decide_ephemeral, decide_update
+from webhook.verdict import Verdict
+from webhook.workloads import decide_workload
+
+# The API server takes 3 MiB, an update holds the pod twice, and JSON escapes add to that.
+MAX_BODY_MIB = 16
+
+
+def create_app(
+    cluster: Cluster,
+    settings: AdmissionSettings,
+    registry: CollectorRegistry,
+    tls_problem: Callable[[], str | None] = lambda: None,
+) -> Flask:
+    app = base_app(__name__, registry, lambda: cluster.problem() or tls_problem(), MAX_BODY_MIB)
+    verdicts = Counter(
+        "gpupin_admissions", "Admission verdicts", ["route", "verdict"], registry=registry
+    )
+    seconds = Histogram(
+        "gpupin_admission_seconds", "Time per admission", buckets=LATENCY_BUCKETS, registry=registry
+    )
+
+    @app.post("/<any(mutate, validate):route>")
+    @seconds.time()
+    def admit(route: str) -> Response:
+        request = read_body(Review, "an AdmissionReview").request
+        # A fault of ours is no verdict on the pod: a 503 leaves it to the failure policy.
+        if problem := cluster.problem():
+            raise GpupinError(f"gpupin is not ready: {problem}")
+        try:
+            verdict = _judge(request, cluster, settings, final=route == "validate")
+        except msgspec.ValidationError as error:
+            raise BadRequest(f"request.object is no {request.kind.kind}: {error}") from error
+        outcome = "refused" if verdict.refusals else "waived" if verdict.waived else "allowed"
+        verdicts.labels(route, outcome).inc()
+        return json_response(reply(request, verdict))
+
+    return app
+
+
+def _judge(request: Request, cluster: Cluster, settings: AdmissionSettings, final: bool) -> Verdict:
+    if request.operation not in ("CREATE", "UPDATE"):
+        return Verdict()
+    if request.object is None:
+        raise BadRequest("request.object is missing")
+    namespace = cluster.namespace(request.namespace or "default")
+    new, old = request.object, request.old_object or {}
+    if namespace.mode is Mode.OFF:
+        return Verdict()
+    if request.kind.kind != "Pod":
+        workload = new | {"kind": request.kind.kind}
+        return _with_fresh_nodes(decide_workload, workload, namespace, cluster, settings)
+
+    if request.operation == "CREATE":
+        verdict = _with_fresh_nodes(decide, new, namespace, cluster, settings)
+    elif request.sub_resource == "ephemeralcontainers":
+        verdict = decide_ephemeral(new, old, namespace, cluster.catalogue, settings)
+    else:
+        verdict = decide_update(new, old, namespace)
+    return verdict.on_final_object(namespace.mode) if final else verdict
+
+
+def _with_fresh_nodes(
+    decision: Callable[[Json, Namespace, Devices, AdmissionSettings], Verdict],
+    manifest: Json,
+    namespace: Namespace,
+    cluster: Cluster,
+    settings: AdmissionSettings,
+) -> Verdict:
+    """Decide from memory, but ask the API before saying no: a watch is a moment behind."""
+    verdict = decision(manifest, namespace, cluster.catalogue, settings)
+    if verdict.refusals or verdict.waived:
+        pins = msgspec.convert(pod_of(manifest) or manifest, WirePod).demand().pins
+        return decision(manifest, namespace, cluster.refreshed(pins), settings)
+    return verdict

@@ -1,0 +1,97 @@
+"""All that a rule or an edit may know of a pod."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from gpupin.model import keys
+from gpupin.model.nodes import Node
+from gpupin.model.pods import Ask, Demand
+from gpupin.model.text import quoted
+from gpupin.settings import AdmissionSettings, Injection
+from gpupin.sources.kube import Json
+from gpupin.sources.pods import WirePod
+
+
+class Mode(StrEnum):
+    ENFORCE = "enforce"
+    WARN = "warn"
+    OFF = "off"
+
+
+class Namespace(NamedTuple):
+    name: str
+    mode: Mode = Mode.ENFORCE
+    isolated: bool = False
+
+    @classmethod
+    def labelled(cls, name: str, labels: Mapping[str, str]) -> "Namespace":
+        mode = labels.get(keys.MODE, "")
+        # A mistyped mode enforces, as it does in the API server's own selector.
+        known = Mode(mode) if mode in (Mode.WARN, Mode.OFF) else Mode.ENFORCE
+        return cls(name, known, labels.get(keys.ISOLATE) == "true")
+
+
+class Devices(Protocol):
+    def pinnable_on(self, uuid: str) -> list[Node]: ...
+
+    def nearest(self, text: str) -> str | None:
+        """The real UUID that a mistyped or shortened one most likely means."""
+
+
+class Objection(NamedTuple):
+    message: str
+    fatal: bool
+
+
+def refuse(message: str) -> Objection:
+    return Objection(message, fatal=True)
+
+
+def warn(message: str) -> Objection:
+    return Objection(message, fatal=False)
+
+
+def container(ask: Ask) -> str:
+    return f"container {quoted(ask.container)}"
+
+
+@dataclass
+class Case:
+    manifest: Json  # a copy, for the edits to change
+    pod: WirePod
+    asks: list[Ask]
+    demand: Demand
+    namespace: Namespace
+    settings: AdmissionSettings
+    devices: Devices
+    node: Node | None = None  # where its pins lead, if they lead anywhere
+    refused: bool = False  # in `warn` mode it is admitted all the same
+
+    @property
+    def spec(self) -> Json:
+        spec: Json = self.manifest["spec"]
+        return spec
+
+    @property
+    def pins(self) -> tuple[str, ...]:
+        """The pins to act on."""
+        return self.demand.pins if self.node else ()
+
+    @property
+    def injection(self) -> Injection:
+        """A cluster may have both kinds of node, and a claim works only where a driver runs."""
+        if self.settings.injection is not Injection.DRA:
+            return self.settings.injection
+        offered = self.node and all(self.node.devices[uuid].dra_name for uuid in self.pins)
+        return Injection.DRA if offered else Injection.ENV
+
+    def homes(self, uuid: str) -> list[Node]:
+        by_claim = self.settings.injection is Injection.DRA
+        nodes = self.devices.pinnable_on(uuid)
+        return [node for node in nodes if by_claim or node.devices[uuid].labelled]
+
+    def containers(self) -> list[tuple[Ask, Json]]:
+        manifests = (self.spec.get("initContainers") or []) + (self.spec.get("containers") or [])
+        return list(zip(self.asks, manifests, strict=True))

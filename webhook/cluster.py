@@ -1,0 +1,92 @@
+"""The webhook's view of nodes and namespaces."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from gpupin.model import keys
+from gpupin.model.directory import Directory
+from gpupin.model.nodes import Node
+from gpupin.settings import Injection
+from gpupin.sources import dra, tables
+from gpupin.sources.kube import Kube, Query
+from gpupin.sources.meta import Object
+from gpupin.sources.nodes import NODES, WireNode
+from gpupin.sources.watch import Table, Watch
+from webhook.case import Devices, Namespace
+from webhook.nearest import Catalogue
+
+NAMESPACES = "/api/v1/namespaces"
+MAX_AGE_SECONDS = 60
+LOOKUP_TIMEOUT_SECONDS = 3  # well inside the API server's wait for our answer
+MAX_LOOKUPS = 4
+
+
+class Cluster:
+    def __init__(self, kube: Kube, injection: Injection) -> None:
+        self.catalogue = Catalogue()
+        self._kube = kube
+        self._namespaces: dict[str, Object] = {}
+        directory = self.catalogue.directory
+        self._watches: list[Watch[Any]] = [
+            Watch(kube, tables.nodes(directory, with_labels=True)),
+            Watch(kube, Table.of_dict(NAMESPACES, Object, self._namespaces)),
+        ]
+        self._needs_dra = injection is Injection.DRA
+        if self._needs_dra:
+            self._watches.append(Watch(kube, tables.slices(directory), optional=True))
+
+    def start(self) -> None:
+        for watch in self._watches:
+            watch.start()
+
+    def problem(self) -> str | None:
+        """Why no pod can be judged now."""
+        for watch in self._watches:
+            if watch.absent:
+                return f"--injection dra cannot work: {dra.NO_API}"
+            if problem := watch.problem(MAX_AGE_SECONDS):
+                return problem
+        if self._needs_dra and not self.catalogue.directory.slices:
+            return f"--injection dra cannot work: no node has a {keys.DRA_DRIVER} ResourceSlice"
+        return None
+
+    def namespace(self, name: str) -> Namespace:
+        found = self._namespaces.get(name)
+        if found is None:  # it may have been created a moment ago
+            fetched = self._kube.find(f"{NAMESPACES}/{name}", LOOKUP_TIMEOUT_SECONDS)
+            found = msgspec.convert(fetched or {}, Object)
+        return Namespace.labelled(name, found.labels)
+
+    def refreshed(self, uuids: Iterable[str]) -> Devices:
+        return _Refreshed(self._kube, self.catalogue, uuids)
+
+
+class _Refreshed:
+    """The catalogue, with some devices' nodes read anew. It is not written back, since the
+    watch may have delivered something newer meanwhile."""
+
+    def __init__(self, kube: Kube, catalogue: Catalogue, uuids: Iterable[str]) -> None:
+        self.nearest = catalogue.nearest
+        self._catalogue, self._fresh = catalogue, Directory()
+        self._asked: list[str] = []
+        for uuid in uuids:
+            if not self._fresh.homes(uuid) and len(self._asked) < MAX_LOOKUPS:
+                self._fetch(kube, uuid)
+
+    def pinnable_on(self, uuid: str) -> list[Node]:
+        known = self._catalogue.pinnable_on(uuid)
+        if uuid in self._asked:  # it has no label any more, but a DRA driver may offer it
+            known = [node for node in known if node.devices[uuid].dra_name]
+        return self._fresh.pinnable_on(uuid) or known
+
+    def _fetch(self, kube: Kube, uuid: str) -> None:
+        self._asked.append(uuid)
+        query: Query = {"labelSelector": keys.UUID_LABEL + uuid, "limit": 0}
+        for page in kube.pages(NODES, query, LOOKUP_TIMEOUT_SECONDS):
+            for raw in page.items or ():
+                node = msgspec.json.decode(raw, type=WireNode).to_model(with_labels=True)
+                self._fresh.put_node(node)
+                for dra_slice in self._catalogue.directory.slices_on(node.name):
+                    self._fresh.put_slice(dra_slice)

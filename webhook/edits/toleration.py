@@ -1,0 +1,18 @@
+"""GPU nodes are often tainted, and only pods with a GPU limit get the toleration by themselves."""
+
+from gpupin.model import keys
+from gpupin.sources.kube import Json
+from webhook.case import Case
+from webhook.edits import manifest
+
+TOLERATION = {"key": keys.GPU_TAINT, "operator": "Exists", "effect": "NoSchedule"}
+
+
+def tolerate(case: Case) -> None:
+    if case.pins and not any(map(_covers_the_taint, case.spec.get("tolerations") or ())):
+        manifest.extend(case.spec, ["tolerations"], [dict(TOLERATION)])
+
+
+def _covers_the_taint(toleration: Json) -> bool:
+    defaults = {"key": keys.GPU_TAINT, "operator": "Equal", "effect": "NoSchedule"}
+    return all((toleration.get(k) or defaults[k]) == value for k, value in TOLERATION.items())

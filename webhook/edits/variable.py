@@ -1,0 +1,66 @@
+"""Writing NVIDIA_VISIBLE_DEVICES."""
+
+import re
+
+from gpupin.model import keys
+from gpupin.model.pods import Ask
+from gpupin.model.selection import Kind
+from gpupin.sources.kube import Json
+from webhook.case import Case
+from webhook.edits import manifest
+
+_REFERENCE = re.compile(rf"\$\$|\$\({keys.VISIBLE_DEVICES}\)")
+
+
+def settle_variables(case: Case) -> None:
+    for ask, container in case.containers():
+        settle_variable(ask, container, isolated=case.namespace.isolated)
+
+
+def settle_variable(ask: Ask, container: Json, *, isolated: bool) -> None:
+    """Leave nothing to be decided after admission, by an image or by an edited annotation."""
+    is_set = any(map(_is_the_variable, container.get("env") or ()))
+    counts = ask.limits and not ask.pins  # the device plugin sets its variable
+    text = ask.variable.text
+    is_known = ask.variable.kind is Kind.NOTHING or (text and "$" not in text)
+    if isolated and not is_set and not counts:
+        set_variable(container, "void")
+    elif is_known and not ask.pins:
+        set_variable(container, text)
+
+
+def set_variable(container: Json, value: str) -> None:
+    env = container["env"] = container.get("env") or []
+    entry = {"name": keys.VISIBLE_DEVICES, "value": value}
+    last = _last_position(env)
+    if last is None:
+        env.append(entry)
+    elif env[last].get("valueFrom") or (env[last].get("value") or "") != value:
+        env[last] = entry
+
+
+def remove_variable(container: Json) -> None:
+    manifest.reconcile(container, ["env"], [], _is_the_variable)
+
+
+def inline_references(container: Json, value: str) -> None:
+    """Keep `CUDA_VISIBLE_DEVICES=$(NVIDIA_VISIBLE_DEVICES)` right when the variable changes."""
+
+    def inline(text: str) -> str:
+        return _REFERENCE.sub(lambda match: match[0] if match[0] == "$$" else value, text)
+
+    env = container.get("env") or []
+    for later in env[(_last_position(env) or 0) + 1 :]:
+        if later.get("value"):
+            later["value"] = inline(later["value"])
+    for key in ("command", "args"):
+        if container.get(key):
+            container[key] = [inline(word) for word in container[key]]
+
+
+def _is_the_variable(entry: Json) -> bool:
+    return bool(entry.get("name") == keys.VISIBLE_DEVICES)
+
+
+def _last_position(env: list[Json]) -> int | None:
+    return max((at for at, entry in enumerate(env) if _is_the_variable(entry)), default=None)

@@ -1,0 +1,1 @@
+"""Each rule is a pure function from a case to its objections."""

@@ -1,0 +1,77 @@
+"""Admission of changes to a pod that exists. None may forge, move or drop a pin or its lock."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from gpupin.model import keys
+from gpupin.settings import AdmissionSettings
+from gpupin.sources.kube import Json
+from gpupin.sources.pods import WirePod
+from webhook.case import Devices, Namespace, Objection, container, refuse
+from webhook.decide import open_case
+from webhook.edits.variable import set_variable, settle_variable
+from webhook.patch import diff
+from webhook.rules.visibility import sees_only_its_own
+from webhook.rules.well_formed import lists_parse
+from webhook.verdict import Verdict
+
+
+def decide_update(manifest: Json, old_manifest: Json, namespace: Namespace) -> Verdict:
+    new, old = (_guarded(msgspec.convert(each, WirePod)) for each in (manifest, old_manifest))
+    objections = [
+        refuse(f"{key} is part of the pod's GPU pin and cannot change.\nCreate a new pod instead.")
+        for key in sorted(new | old)
+        if new.get(key) != old.get(key)
+    ]
+    return Verdict.of(objections, namespace.mode)
+
+
+def _guarded(pod: WirePod) -> dict[str, str]:
+    annotations = {keys.CLAIMED_PINS, keys.SHARE} if pod.demand().pins else {keys.CLAIMED_PINS}
+    return {
+        f"label {key}": value
+        for key, value in pod.labels.items()
+        if key.startswith(keys.LOCK_LABEL) or key == keys.CLAIMS_LABEL
+    } | {
+        f"annotation {key}": value
+        for key, value in pod.annotations.items()
+        if key in annotations or keys.is_nri_annotation(key)
+    }
+
+
+def decide_ephemeral(
+    manifest: Json,
+    old_manifest: Json,
+    namespace: Namespace,
+    devices: Devices,
+    settings: AdmissionSettings,
+) -> Verdict:
+    """A debug container may see the devices that its pod pins, and no others."""
+    case = open_case(manifest, namespace, devices, settings)
+    older = {c.name for c in msgspec.convert(old_manifest, WirePod).spec.ephemeral_containers or ()}
+    added = [
+        (case.pod.ask(typed), raw)
+        for typed, raw in zip(
+            case.pod.spec.ephemeral_containers or (),
+            case.spec.get("ephemeralContainers") or (),
+            strict=True,
+        )
+        if typed.name not in older
+    ]
+    case.asks = [ask for ask, _ in added]
+
+    def within_the_pod() -> Iterator[Objection]:
+        for ask in case.asks:
+            for uuid in set(ask.variable.uuids + ask.annotation.uuids) - set(case.demand.pins):
+                yield refuse(
+                    f"ephemeral {container(ask)} pins {uuid}, which its pod does not.\n"
+                    "Pin it in a pod of its own."
+                )
+
+    objections = [*lists_parse(case), *sees_only_its_own(case), *within_the_pod()]
+    for ask, raw in added:
+        if ask.variable.uuids:
+            set_variable(raw, ask.variable.text)
+        settle_variable(ask, raw, isolated=namespace.isolated)
+    return Verdict.of(objections, namespace.mode, diff(manifest, case.manifest))

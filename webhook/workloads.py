@@ -1,0 +1,66 @@
+"""Warnings for a workload's template: its pods' refusals would otherwise hide in events."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from gpupin.model import keys
+from gpupin.settings import AdmissionSettings
+from gpupin.sources.kube import Json
+from gpupin.sources.manifests import pod_of
+from gpupin.sources.pods import WirePod
+from webhook import shape
+from webhook.case import Devices, Namespace
+from webhook.decide import decide
+from webhook.edits.manifest import read
+from webhook.verdict import Verdict
+
+SHARE_IT = f'annotate its pods {keys.SHARE}: "true"'
+STUCK_UPDATE = "in an update, the new pod will wait for ever for the old one's GPU"
+DAEMON_SURGE = ("updateStrategy", "rollingUpdate", "maxSurge")
+
+
+def decide_workload(
+    workload: Json, namespace: Namespace, devices: Devices, settings: AdmissionSettings
+) -> Verdict:
+    pod = pod_of(workload)
+    if pod is None:
+        return Verdict()
+    verdict = decide(pod, namespace, devices, settings)
+    return Verdict(warnings=list(standoffs(workload)), waived=verdict.refusals + verdict.waived)
+
+
+def standoffs(workload: Json) -> Iterator[str]:
+    """The ways in which a workload's pods would wait for each other's exclusive pin."""
+    demand = msgspec.convert(pod_of(workload) or {}, WirePod).demand()
+    msgspec.convert(workload, shape.Workload)
+    kind, spec = workload.get("kind"), workload.get("spec") or {}
+    if not demand.pins:
+        return
+    if kind == "DaemonSet":
+        yield "a DaemonSet's pin fits one node, and its pods for all other nodes will be refused"
+    if demand.shared:
+        return
+    job = read(spec, ("jobTemplate", "spec")) or spec
+    if (job.get("parallelism") or 0) > 1:
+        yield f"its pods pin the same GPU and will run one at a time; or {SHARE_IT}"
+    if (spec.get("replicas") or 0) > 1:
+        recreate = " with strategy: Recreate" if kind == "Deployment" else ""
+        yield f"only one replica can hold the GPU; run one{recreate}, or {SHARE_IT}"
+    elif kind == "Deployment" and _starts_before_stopping(spec.get("strategy") or {}):
+        yield f"{STUCK_UPDATE}; set strategy: Recreate"
+    elif kind == "DaemonSet" and _surges(read(spec, DAEMON_SURGE)):
+        yield f"{STUCK_UPDATE}; set maxSurge: 0"
+
+
+def _starts_before_stopping(strategy: Json) -> bool:
+    rolling = strategy.get("rollingUpdate") or {}
+    unavailable = rolling.get("maxUnavailable", "25%")
+    # Of one replica, any share under 100% rounds down to none.
+    may_stop_first = unavailable == "100%" or (isinstance(unavailable, int) and unavailable > 0)
+    surges = _surges(rolling.get("maxSurge", "25%"))
+    return strategy.get("type") != "Recreate" and surges and not may_stop_first
+
+
+def _surges(max_surge: object) -> bool:
+    return max_surge not in (None, 0, "0%")
