@@ -1,0 +1,1 @@
+"""The kube-scheduler extender: filter, score, preempt, bind and wake-up."""

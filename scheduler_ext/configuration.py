@@ -1,0 +1,56 @@
+"""The KubeSchedulerConfiguration that goes with this extender. A test holds the chart to it."""
+
+from typing import Any
+
+from gpupin.model import keys
+from gpupin.settings import Routing
+
+# A score of 10 then adds 200, as much as preferred affinity; see `ranking.scores`.
+WEIGHT = 2
+
+
+def scheduler_configuration(
+    url: str, routing: Routing, namespace: str, tls_directory: str | None = None
+) -> dict[str, Any]:
+    extender: dict[str, Any] = {
+        "urlPrefix": url.rstrip("/"),
+        "filterVerb": "filter",
+        "prioritizeVerb": "prioritize",
+        "preemptVerb": "preempt",
+        "bindVerb": "bind",
+        "weight": WEIGHT,
+        "nodeCacheCapable": True,
+        "ignorable": False,  # or the scheduler would bind a pod itself when we refuse to
+        "httpTimeout": "15s",
+    }
+    if tls_directory:
+        extender["enableHTTPS"] = True
+        extender["tlsConfig"] = {
+            "caFile": f"{tls_directory}/ca.crt",
+            "certFile": f"{tls_directory}/client.crt",
+            "keyFile": f"{tls_directory}/client.key",
+        }
+    configuration: dict[str, Any] = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        # The scheduler samples nodes before it asks us, and would miss the one that is free.
+        "percentageOfNodesToScore": 100,
+        "extenders": [extender],
+    }
+    if routing is Routing.DEFAULT_SCHEDULER:
+        extender["managedResources"] = [{"name": keys.MANAGED_RESOURCE, "ignoredByScheduler": True}]
+        return configuration
+
+    # These defaults spread pods, which would undo `binpack`. A pod's own spreading still counts.
+    spreaders = [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}]
+    no_default_spreading = {"name": "PodTopologySpread", "args": {"defaultingType": "List"}}
+    return configuration | {
+        "leaderElection": {"resourceName": "gpupin-scheduler", "resourceNamespace": namespace},
+        "profiles": [
+            {
+                "schedulerName": keys.SCHEDULER_NAME,
+                "plugins": {"score": {"disabled": spreaders}},
+                "pluginConfig": [no_default_spreading],
+            }
+        ],
+    }

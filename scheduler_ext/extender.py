@@ -1,0 +1,79 @@
+"""The four verbs, and the work between them."""
+
+import time
+
+from gpupin.background import paced, repeat
+from gpupin.errors import GpupinError
+from gpupin.settings import PlacementSettings
+from gpupin.sources.feed import Feed
+from gpupin.sources.kube import Kube
+from scheduler_ext import protocol, wakeup
+from scheduler_ext.audit import Audit
+from scheduler_ext.binder import Binder
+from scheduler_ext.placement import Placement
+
+TICK_SECONDS = 0.25
+SETTLE_SECONDS = 1
+
+
+class Extender:
+    def __init__(self, kube: Kube, feed: Feed, settings: PlacementSettings) -> None:
+        self.feed, self.audit = feed, Audit(kube, feed)
+        self.placement = Placement(feed.ledger, settings)
+        self.waiting = wakeup.Waiting(self.placement)
+        self._kube, self._binder = kube, Binder(kube, self.placement)
+
+    def start(self, audit_seconds: float) -> None:
+        self.feed.start()
+        repeat(self._wake, TICK_SECONDS)
+        repeat(self._binder.settle, SETTLE_SECONDS)
+        repeat(self.audit.run, audit_seconds)
+
+    def filter(self, offer: protocol.Offer) -> protocol.FilterResult:
+        self._require(self.feed.loading())
+        pod, names, now = offer.pod.to_model(), offer.names(), time.time()
+        passed, refused = self.placement.filter(pod, names, now)
+        if passed:
+            self.waiting.pods.pop(pod.uid, None)
+        else:
+            self.waiting.refused(pod, refused, now)
+        result = protocol.FilterResult(failed_and_unresolvable_nodes=refused)
+        if offer.node_names is None and offer.nodes:
+            # The scheduler goes on with these objects in place of its own, so they go back whole.
+            by_name = dict(zip(names, offer.nodes.items or (), strict=True))
+            result.nodes = protocol.NodeList([by_name[name] for name in passed])
+        else:
+            result.node_names = passed
+        return result
+
+    def prioritize(self, offer: protocol.Offer) -> list[protocol.HostScore]:
+        self._require(self.feed.loading())
+        scores = self.placement.prioritize(offer.pod.to_model(), offer.names(), time.time())
+        return [protocol.HostScore(host, score) for host, score in scores.items()]
+
+    def preempt(self, args: protocol.PreemptArgs) -> dict[str, protocol.MetaVictims]:
+        self._require(self.feed.loading() or self.feed.problem())
+        pod, now = args.pod.to_model(), time.time()
+        return {
+            node: victims
+            for node, victims in args.candidates().items()
+            if not self.placement.refusal(pod, node, now, [v.uid for v in victims.pods or ()])
+        }
+
+    def bind(self, args: protocol.BindArgs) -> None:
+        self._require(self.feed.loading() or self.feed.problem())
+        self._binder.bind(args.pod_namespace, args.pod_name, args.pod_uid, args.node)
+
+    def _require(self, problem: str | None) -> None:
+        if problem:
+            raise GpupinError(f"gpupin's ledger is not current: {problem}")
+
+    def _wake(self) -> None:
+        if self.feed.loading():
+            return
+        for _ in paced(self.placement.think_ahead()):
+            pass
+        now = time.time()
+        if self.waiting.due(now):
+            wakeup.ring(self._kube, now)
+            self.waiting.woken(now)
