@@ -1,0 +1,1 @@
+"""The node agent: from NVML to the node's labels and inventory."""

@@ -1,0 +1,38 @@
+"""What a look changes on the node."""
+
+import contextlib
+
+import msgspec
+from msgspec.structs import replace
+
+from gpupin.errors import GpupinError
+from gpupin.model import keys
+from gpupin.model.inventory import Inventory
+from gpupin.sources.kube import Json
+from gpupin.sources.nodes import WireNode
+from node_agent.nvml import Look
+
+
+def inventory_after(look: Look, before: Inventory | None) -> Inventory:
+    """A GPU that an incomplete look did not show is still there, and perhaps lost."""
+    seen = {gpu.uuid for gpu in look.gpus}
+    unseen = [gpu for gpu in before.gpus if gpu.uuid not in seen] if before and look.faults else []
+    gpus = look.gpus + [replace(gpu, lost=gpu.lost or look.any_lost) for gpu in unseen]
+    return Inventory(gpus=tuple(sorted(gpus, key=lambda gpu: (gpu.index or 0, gpu.uuid))))
+
+
+def metadata_patch(look: Look, node: WireNode) -> Json:
+    """A merge patch for the node's metadata: empty when nothing has changed."""
+    before = None
+    with contextlib.suppress(GpupinError):  # an unreadable inventory is replaced
+        before = node.inventory()
+    inventory = inventory_after(look, before)
+    wanted, present = inventory.uuids(), node.labelled_uuids()
+    labels: Json = {keys.UUID_LABEL + uuid: "true" for uuid in wanted if uuid not in present}
+    # A restarting kubelet kills the pods that require a missing label, so doubt keeps it.
+    if not look.faults:
+        labels |= {keys.UUID_LABEL + uuid: None for uuid in present if uuid not in wanted}
+    patch: Json = {"labels": labels} if labels else {}
+    if inventory != before:
+        patch["annotations"] = {keys.INVENTORY: msgspec.json.encode(inventory).decode()}
+    return patch
