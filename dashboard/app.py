@@ -1,0 +1,79 @@
+"""The dashboard's routes."""
+
+import gzip
+from dataclasses import replace
+
+from flask import Flask, Response, request
+from prometheus_client import CollectorRegistry
+
+from dashboard.access import Access
+from dashboard.board import Board
+from gpupin.background import paced
+from gpupin.model.reports.alerts import alerts
+from gpupin.model.reports.availability import availability
+from gpupin.model.reports.gpus import gpu_rows
+from gpupin.model.reports.jobs import gpu_pods, job_rows
+from gpupin.model.reports.nodes import node_rows
+from gpupin.model.reports.view import View
+from gpupin.web import base_app, json_response
+
+SECURITY_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+
+
+def create_app(board: Board, access: Access) -> Flask:
+    app = base_app(__name__, CollectorRegistry(), board.feed.loading)
+
+    def viewers_view() -> View:
+        credentials = request.authorization
+        token = credentials.token if credentials and credentials.type == "bearer" else None
+        return replace(board.view(), may_see=access.of(token))
+
+    @app.get("/")
+    def page() -> Response:
+        return app.send_static_file("index.html")
+
+    @app.get("/api/v1/availability")
+    def free() -> Response:
+        view = board.view()
+        resources = availability(paced(node_rows(view)), view.prometheus_problem)
+        return _report(resources=resources, notes=board.notes())
+
+    @app.get("/api/v1/nodes")
+    def nodes() -> Response:
+        view = board.view()
+        rows = list(paced(node_rows(view)))
+        return _report(nodes=rows, alerts=list(alerts(view.ledger)), notes=board.notes())
+
+    @app.get("/api/v1/gpus")
+    def gpus() -> Response:
+        return _report(gpus=list(paced(gpu_rows(viewers_view()))), notes=board.notes())
+
+    @app.get("/api/v1/jobs")
+    def jobs() -> Response:
+        view = viewers_view()
+        notes = board.notes() or list(filter(None, [board.averages_note]))
+        return _report(jobs=list(paced(job_rows(view, gpu_pods(view)))), notes=notes)
+
+    @app.get("/api/v1/queues")
+    def queues() -> Response:
+        return _report(queues=board.queues, notes=list(filter(None, [board.queues_note])))
+
+    @app.after_request
+    def secure(response: Response) -> Response:
+        response.headers.update(SECURITY_HEADERS)
+        return response
+
+    return app
+
+
+def _report(**body: object) -> Response:
+    response = json_response(body)
+    response.headers["Cache-Control"] = "no-store"
+    if request.accept_encodings["gzip"]:
+        response.set_data(gzip.compress(response.get_data(), compresslevel=1))
+        response.headers["Content-Encoding"] = "gzip"
+    return response

@@ -1,0 +1,1 @@
+"""The `gpupin` command. Verbs import what they need when they run, which keeps `--help` quick."""

@@ -1,0 +1,3 @@
+from gpupin_cli.main import main
+
+main()

@@ -1,0 +1,72 @@
+"""Checks of the pods that exist already."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from gpupin.model.findings import Trouble, findings_in
+from gpupin.model.nodes import Device, Node
+from gpupin.model.selection import Kind
+from gpupin.settings import AdmissionSettings
+from gpupin.sources.kube import Json
+from gpupin.sources.pods import PODS, UNFINISHED, WirePod
+from gpupin_cli.checks.result import Result, fail, ok, some_of, warn
+from gpupin_cli.options import settings
+from gpupin_cli.snapshot import Snapshot
+from webhook.decide import decide
+from webhook.nearest import Catalogue
+from webhook.rules.node_allowed import ruled_out_by
+
+REMEDIES = {
+    Trouble.COLLISION: "Delete all but one of them; or, if they are meant to share, annotate them.",
+    Trouble.GONE: "Delete them, and pin a device that the node has.",
+}
+
+
+def collisions(snapshot: Snapshot) -> Iterator[Result]:
+    findings = [found for book in snapshot.ledger.books.values() for found in findings_in(book)]
+    for found in findings:
+        pods = some_of([pod.ref for pod in found.pods])
+        yield fail(f"{found.summary}: {pods}", REMEDIES[found.trouble])
+    if not findings:
+        yield ok("no pinned device has two holders or is gone")
+
+
+def refusable(snapshot: Snapshot) -> Iterator[Result]:
+    admission = settings(AdmissionSettings, snapshot.flags)
+    nodes = snapshot.ledger.directory.nodes.values()
+    catalogue = Catalogue(nodes)
+    unlabelled = [node for node in nodes if node.offers and not node.has_inventory]
+    refused = 0
+    for page in snapshot.kube.pages(PODS, {"fieldSelector": UNFINISHED}):
+        for raw in page.items or ():
+            pod = msgspec.json.decode(raw, type=WirePod)
+            lists = [each for ask in pod.asks() for each in (ask.variable, ask.annotation)]
+            if not pod.demand() and all(each.kind is Kind.UNSET for each in lists):
+                continue
+            manifest, name = msgspec.json.decode(raw), pod.to_model().ref
+            devices = _BenefitOfTheDoubt(catalogue, unlabelled, manifest["spec"], pod.demand().pins)
+            namespace = snapshot.policy_of(pod.metadata.namespace)
+            verdict = decide(manifest, namespace, devices, admission)
+            for refusal in verdict.refusals + verdict.waived:
+                cause, _, remedy = refusal.partition("\n")
+                yield warn(f"pod {name} would be refused if created now: {cause}", remedy)
+                refused += 1
+    if not refused:
+        yield ok("no existing pod would be refused")
+
+
+class _BenefitOfTheDoubt:
+    """Until the agent has labelled a node, a pod's pins are taken to be where the pod is."""
+
+    def __init__(
+        self, catalogue: Catalogue, unlabelled: list[Node], spec: Json, pins: tuple[str, ...]
+    ) -> None:
+        self.nearest, self._catalogue = catalogue.nearest, catalogue
+        host = next((node for node in unlabelled if not ruled_out_by(spec, node)), None)
+        assumed = {uuid: Device(uuid, labelled=True) for uuid in pins}
+        self._hosts = [replace(host, devices=assumed)] if host else []
+
+    def pinnable_on(self, uuid: str) -> list[Node]:
+        return self._catalogue.pinnable_on(uuid) or [h for h in self._hosts if uuid in h.devices]

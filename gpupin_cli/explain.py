@@ -1,0 +1,85 @@
+"""`gpupin explain`"""
+
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from gpupin.errors import GpupinError
+from gpupin.model.text import printable
+from gpupin_cli import options, output
+
+if TYPE_CHECKING:
+    from gpupin_cli.explanation import Explanation
+
+MAX_NAMES = 10
+
+
+@click.command()
+@click.argument("pod", required=False)
+@options.option(
+    "-f", "--filename", type=click.File("rb"), help="A manifest, or - for standard input."
+)
+@options.namespace
+@options.output
+@options.cluster
+@options.install_namespace
+@options.admission_and_ledger
+def explain(pod: str | None, filename: BinaryIO | None, **flags: Any) -> None:
+    """Say what admission does with a pod, and which nodes fit it.
+
+    Exits with 1 if a pod would be refused.
+    """
+    from gpupin.sources.manifests import MAX_BYTES, pod_of, read_manifests
+    from gpupin_cli.explanation import Explainer
+    from gpupin_cli.snapshot import Snapshot
+
+    if (pod is None) == (filename is None):
+        raise click.UsageError("Give either a pod's name or -f FILE.")
+    manifests = []
+    if filename:
+        name = getattr(filename, "name", "<stdin>")
+        manifests = list(filter(pod_of, read_manifests(filename.read(MAX_BYTES + 1), name)))
+        if not manifests:
+            raise GpupinError(f"{name} has no Pod, and no workload with a pod template")
+    snapshot = Snapshot(flags, with_labels=True)
+    explainer = Explainer(snapshot)
+    explanations = [explainer.explain(each) for each in manifests or [explainer.fetch(str(pod))]]
+
+    if not output.print_document({"pods": explanations, "notes": snapshot.notes}, flags["output"]):
+        for explanation in explanations:
+            _print(explanation, every_name=flags["output"] == "wide")
+        for note in snapshot.notes:
+            output.note(note)
+    if any(explanation.refusals for explanation in explanations):
+        raise SystemExit(1)
+
+
+def _print(explanation: "Explanation", *, every_name: bool) -> None:
+    def say(label: str, text: str, colour: str | None = None) -> None:
+        for line in text.split("\n"):
+            click.echo(f"  {output.paint(label.ljust(10), colour)}{printable(line)}")
+            label = ""
+
+    click.echo(printable(f"{explanation.kind} {explanation.namespace}/{explanation.name}"))
+    say("asks for", explanation.asks_for)
+    for refusal in explanation.refusals:
+        say("refused", refusal, "red")
+    for warning in explanation.warnings:
+        say("warning", warning, "yellow")
+    if explanation.node:
+        say("placed", f"on {explanation.node}", "green")
+    elif not explanation.refusals:
+        say("admitted", "\n".join(explanation.changes) or "unchanged", "green")
+    if explanation.scheduler_says:
+        say("waits", explanation.scheduler_says, "yellow")
+
+    by_reason: dict[str | None, list[str]] = {}
+    for node, reason in explanation.nodes.items():
+        by_reason.setdefault(reason, []).append(node)
+    for reason, nodes in sorted(by_reason.items(), key=lambda item: item[0] or ""):
+        rest = 0 if every_name else max(0, len(nodes) - MAX_NAMES)
+        names = ", ".join(nodes[: len(nodes) - rest]) + (f" and {rest} more" if rest else "")
+        if reason:
+            say("no", f"{names}: {reason}")
+        else:
+            say("fits", names, "green")

@@ -1,0 +1,43 @@
+"""`gpupin nodes`"""
+
+from typing import Any
+
+import click
+
+from gpupin_cli import options, output
+
+COLUMNS: output.Columns = {
+    "NODE": lambda row: row.name,
+    "RESOURCE": lambda row: row.resource,
+    "MODEL": lambda row: row.model,
+    "TOTAL": lambda row: row.total,
+    "COUNTED": lambda row: row.counted,
+    "PINNED": lambda row: row.pinned,
+    "FOREIGN": lambda row: row.foreign if row.reading_age_seconds is not None else "?",
+    "FREE": lambda row: row.free,
+    "READING": lambda row: f"{row.reading_age_seconds:.0f}s" if row.measured else "unmeasured",
+    "NOTE": lambda row: row.unavailable or row.closed,
+}
+WIDE: output.Columns = {"WITHHELD": lambda row: row.withheld, "LOST": lambda row: row.lost}
+
+
+@click.command()
+@options.view
+def nodes(**flags: Any) -> None:
+    """Show each node's GPUs: counted, pinned, foreign and free."""
+    from gpupin.model.reports.alerts import alerts
+    from gpupin.model.reports.nodes import node_rows
+    from gpupin_cli.snapshot import Snapshot
+
+    snapshot = Snapshot(flags)
+    rows, problems = list(node_rows(snapshot.view)), list(alerts(snapshot.ledger))
+    is_table = flags["output"] in (None, "wide")
+    output.show(
+        {"nodes": rows, "alerts": problems},
+        rows,
+        COLUMNS,
+        wide=WIDE,
+        output=flags["output"],
+        notes=snapshot.notes + (problems if is_table else []),
+        when_empty="No node has GPUs.",
+    )

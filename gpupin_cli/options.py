@@ -1,0 +1,144 @@
+"""Flags that several commands share."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from gpupin.settings import (
+    AdmissionSettings,
+    IdleSettings,
+    LedgerSettings,
+    PlacementSettings,
+    PrometheusSettings,
+)
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Flags = dict[str, Any]
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+Settings = TypeVar("Settings", bound="DataclassInstance")
+
+DEFAULT_NAMESPACE = "gpupin"
+
+HELP = {
+    "routing": "How GPU pods reach the extender.",
+    "injection": "How the runtime hands over a pinned device.",
+    "mixing": "Whether pins and counts may share a node.",
+    "runtime_class": "Runtime class for pinned pods that name none; with cdi, nvidia by default.",
+    "max_lag_seconds": "How far a reading may run behind the GPU.",
+    "stale_seconds": "The age at which a reading is dropped.",
+    "busy_memory_mib": "A device that uses more memory is busy.",
+    "busy_percent": "A device that is used more is busy.",
+    "prometheus_url": "Prometheus, Thanos or Mimir, with its path prefix.",
+    "prometheus_token_file": "File with a bearer token; read anew for each query.",
+    "prometheus_username": "User name for basic auth.",
+    "prometheus_password_file": "File with the password for basic auth.",
+    "prometheus_ca_file": "File with the CA that signed its certificate.",
+    "prometheus_header": "An extra header, as 'Name: value'. Repeatable.",
+    "prometheus_selector": 'Label matchers for this cluster\'s series, as cluster="prod".',
+    "prometheus_timeout_seconds": "How long to wait for each query.",
+    "refresh_seconds": "How often a server polls.",
+    "metric_memory_used": "Used memory, in MiB.",
+    "metric_memory_free": "Free memory, in MiB.",
+    "metric_gpu_percent": "GPU use, from 0 to 100.",
+    "metric_engine_ratio": "Engine use, from 0 to 1.",
+    "strategy": "binpack keeps whole nodes free for large jobs.",
+    "shortlist": "Offer the scheduler at most this many of the best nodes; 0 offers all that fit.",
+    "idle_percent": "A job is idle if its GPU use and its memory both average less.",
+    "idle_seconds": "The window of that average.",
+}
+
+
+class Number(click.FloatRange):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return number if math.isfinite(number) else self.fail(f"{value} is no number", param, ctx)
+
+    def _describe_range(self) -> str:
+        return f"{self.min:g} to {self.max:g}"
+
+
+class Lines(click.types.StringParamType):
+    envvar_list_splitter = "\n"
+
+
+SECONDS = Number(0.01, 1e9)
+
+
+def option(*names: str, **attributes: Any) -> Decorator:
+    flag = next(name for name in names if name.startswith("--"))
+    variable = "GPUPIN_" + flag[2:].upper().replace("-", "_")
+    return click.option(*names, envvar=variable, show_default=True, **attributes)
+
+
+def combine(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def flags_for(*classes: "type[DataclassInstance]") -> Decorator:
+    """A flag for each field of these settings."""
+    fields = {field.name: field for cls in classes for field in dataclasses.fields(cls)}
+    return combine(*map(_flag, fields.values()))
+
+
+def settings(cls: type[Settings], flags: Mapping[str, Any]) -> Settings:
+    return cls(**{field.name: flags[field.name] for field in dataclasses.fields(cls)})
+
+
+def _flag(field: dataclasses.Field[Any]) -> Decorator:
+    kind: Any = str
+    if isinstance(field.default, StrEnum):
+        kind = _Values(type(field.default))
+    elif isinstance(field.default, tuple):
+        kind = Lines()
+    elif field.type is int:
+        kind = click.IntRange(0)
+    elif field.type is float:
+        kind = SECONDS if field.name.endswith("_seconds") else Number(0, 1e9)
+    return option(
+        "--" + field.name.replace("_", "-"),
+        type=kind,
+        default=field.default,
+        multiple=isinstance(kind, Lines),
+        help=HELP[field.name],
+    )
+
+
+class _Values(click.Choice[StrEnum]):
+    """click would offer an enum's names, such as DEFAULT_SCHEDULER."""
+
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        return str(choice)
+
+
+cluster = combine(
+    option("--kubeconfig", metavar="FILE", help="As for kubectl."),
+    option("--context", help="As for kubectl."),
+)
+namespace = option("-n", "--namespace", help="As for kubectl.")
+output = option(
+    "-o", "--output", type=click.Choice(["wide", "json", "yaml"]), help="As for kubectl."
+)
+install_namespace = option(
+    "--install-namespace",
+    default=DEFAULT_NAMESPACE,
+    help="Where the chart is installed. Its settings are the defaults of the flags below.",
+)
+ledger = flags_for(LedgerSettings, PrometheusSettings)
+view = combine(output, cluster, install_namespace, ledger)
+admission = flags_for(AdmissionSettings)
+admission_and_ledger = flags_for(AdmissionSettings, LedgerSettings, PrometheusSettings)
+placement = flags_for(PlacementSettings)
+idle = flags_for(IdleSettings)

@@ -1,0 +1,41 @@
+"""`gpupin queues`"""
+
+from typing import Any
+
+import click
+
+from gpupin_cli import options, output
+
+COLUMNS: output.Columns = {
+    "QUEUE": lambda row: row[0].name,
+    "COHORT": lambda row: row[0].cohort,
+    "STRATEGY": lambda row: row[0].strategy,
+    "ADMITTED": lambda row: row[0].admitted,
+    "PENDING": lambda row: row[0].pending,
+    "RESERVING": lambda row: row[0].reserving,
+    "RESOURCE": lambda row: row[1],
+    "USED": lambda row: row[2] and row[2].used,
+    "QUOTA": lambda row: row[2] and row[2].quota,
+}
+WIDE: output.Columns = {"BORROWED": lambda row: row[2] and row[2].borrowed}
+
+
+@click.command()
+@options.output
+@options.cluster
+def queues(**flags: Any) -> None:
+    """Show Kueue's ClusterQueues and their GPU quotas."""
+    from gpupin.sources.kube import Kube
+    from gpupin.sources.kueue import read_queues
+
+    found, why_none = read_queues(Kube(flags["kubeconfig"], flags["context"]))
+    rows = [(queue, *each) for queue in found for each in queue.resources.items() or [(None, None)]]
+    output.show(
+        {"queues": found},
+        rows,
+        COLUMNS,
+        wide=WIDE,
+        output=flags["output"],
+        notes=filter(None, [why_none]),
+        when_empty=None,
+    )

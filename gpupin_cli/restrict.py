@@ -1,0 +1,120 @@
+"""`gpupin cordon`, `uncordon`, `reserve` and `release`: four spellings of one edit to a node."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpupin.errors import GpupinError
+from gpupin.model import uuids
+from gpupin.model.text import quoted
+from gpupin_cli import options
+from gpupin_cli.options import Flags
+
+if TYPE_CHECKING:
+    from gpupin.sources.kube import Kube
+
+devices = click.argument("devices", metavar="UUID...", nargs=-1, required=True)
+
+
+def _namespaces(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> set[str]:
+    names = {name.strip() for value in values for name in value.split(",")}
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+            raise click.BadParameter(f"{quoted(name)} is not a namespace's name")
+    return names
+
+
+@click.command()
+@devices
+@options.cluster
+def cordon(**flags: Any) -> None:
+    """Take devices out of use. Pods that have them run on."""
+    from gpupin.sources.restrictions import set_cordoned
+
+    _edit(flags, "cordoned", lambda kube, node, uuid: set_cordoned(kube, node, uuid, True))
+
+
+@click.command()
+@devices
+@options.cluster
+def uncordon(**flags: Any) -> None:
+    """Put cordoned devices back in use."""
+    from gpupin.sources.restrictions import set_cordoned
+
+    _edit(flags, "uncordoned", lambda kube, node, uuid: set_cordoned(kube, node, uuid, False))
+
+
+@click.command()
+@devices
+@click.option(
+    "-n",
+    "--namespace",
+    "names",
+    multiple=True,
+    required=True,
+    callback=_namespaces,
+    help="Added to those that the device is kept for. Repeatable.",
+)
+@options.cluster
+def reserve(names: set[str], **flags: Any) -> None:
+    """Keep devices for pins from some namespaces."""
+    from gpupin.sources.restrictions import set_reserved
+
+    done = f"reserved for {', '.join(sorted(names))}"
+    _edit(flags, done, lambda kube, node, uuid: set_reserved(kube, node, uuid, names.union))
+
+
+@click.command()
+@devices
+@click.option(
+    "-n",
+    "--namespace",
+    "names",
+    multiple=True,
+    callback=_namespaces,
+    help="Only from this namespace. Repeatable.",
+)
+@options.cluster
+def release(names: set[str], **flags: Any) -> None:
+    """End the reservation of devices."""
+    from gpupin.sources.restrictions import set_reserved
+
+    def without(kept: set[str]) -> set[str]:
+        return kept - (names or kept)
+
+    _edit(flags, "released", lambda kube, node, uuid: set_reserved(kube, node, uuid, without))
+
+
+def _edit(flags: Flags, done: str, change: Callable[["Kube", str, str], bool]) -> None:
+    from gpupin.errors import ApiError
+    from gpupin.sources import tables
+    from gpupin.sources.kube import Kube
+    from webhook.nearest import Catalogue
+
+    kube, catalogue = Kube(flags["kubeconfig"], flags["context"]), Catalogue()
+    tables.nodes(catalogue.directory).load(kube)
+    try:
+        tables.slices(catalogue.directory).load(kube)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+
+    # All are looked up first, so that one typo changes nothing.
+    targets = []
+    for text in flags["devices"]:
+        uuid = uuids.canonical(text.strip()) or text
+        nodes = [
+            node.name
+            for node in catalogue.directory.nodes.values()
+            # A device that is gone can still be uncordoned or released.
+            if uuid in node.devices or uuid in node.cordoned or uuid in node.reserved
+        ]
+        if not nodes:
+            meant = catalogue.nearest(text)
+            hint = f"Did you mean {meant}?" if meant else "List them with: gpupin gpus"
+            raise GpupinError(f"no node has {quoted(text)}. {hint}")
+        targets += [(node, uuid) for node in nodes]
+    for node, uuid in targets:
+        click.echo(f"{uuid} on {node} {'' if change(kube, node, uuid) else 'already '}{done}")

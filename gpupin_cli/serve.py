@@ -1,0 +1,110 @@
+"""`gpupin serve`: the flags of each service. `services` wires them up, inside the worker."""
+
+from typing import Any
+
+import click
+
+from gpupin_cli import options
+from gpupin_cli.inventory import require_nvml_binding
+from gpupin_cli.options import Flags
+
+FILE = click.Path(exists=True, dir_okay=False)
+YEAR_SECONDS = 365 * 24 * 3600
+
+tls = options.combine(
+    options.option(
+        "--tls-cert", type=FILE, help="A certificate to serve; reloaded when it changes."
+    ),
+    options.option("--tls-key", type=FILE, help="Its key."),
+)
+
+
+def listen(port: int) -> options.Decorator:
+    return options.option("--listen", default=f"127.0.0.1:{port}", metavar="HOST:PORT")
+
+
+@click.group()
+def serve() -> None:
+    """Run one of gpupin's services."""
+
+
+@serve.command()
+@listen(8443)
+@tls
+@options.option(
+    "--ca-secret", default="gpupin-ca", help="Without --tls-cert: where the CA is kept."
+)
+@options.option(
+    "--ca-lifetime-seconds",
+    type=options.Number(30, 10 * YEAR_SECONDS),
+    default=YEAR_SECONDS,
+    help="A new CA is made when a third of this is left.",
+)
+@options.admission
+@options.cluster
+def webhook(**flags: Any) -> None:
+    """Check pins, and add their affinity and lock."""
+    _run("webhook", flags, always_tls=True)
+
+
+@serve.command()
+@listen(8888)
+@tls
+@options.option(
+    "--client-ca", type=FILE, help="Serve the scheduler's verbs only to this CA's clients."
+)
+@options.placement
+@options.ledger
+@options.cluster
+def extender(**flags: Any) -> None:
+    """Filter, score and bind for kube-scheduler."""
+    if flags["client_ca"] and not flags["tls_cert"]:
+        raise click.UsageError(
+            "--client-ca needs --tls-cert and --tls-key; `gpupin certs` makes all."
+        )
+    _run("extender", flags)
+
+
+@serve.command()
+@listen(8080)
+@tls
+@options.option("--public-names", is_flag=True, help="Show pod names to everyone, without a token.")
+@options.idle
+@options.ledger
+@options.cluster
+def dashboard(**flags: Any) -> None:
+    """Serve the page and its JSON API."""
+    _run("dashboard", flags)
+
+
+@serve.command()
+@listen(8081)
+@options.option("--node-name", required=True, help="The node that this machine is.")
+@options.option("--interval-seconds", type=options.SECONDS, default=30, help="Between two looks.")
+@options.cluster
+def agent(**flags: Any) -> None:
+    """Label this node with its GPUs, from NVML."""
+    require_nvml_binding()
+    _run("agent", flags)
+
+
+@serve.command()
+@listen(8082)
+@options.cluster
+def claims(**flags: Any) -> None:
+    """Create what pins need under --injection dra."""
+    _run("claims", flags)
+
+
+def _run(name: str, flags: Flags, *, always_tls: bool = False) -> None:
+    from gpupin import serving
+
+    if bool(flags.get("tls_cert")) != bool(flags.get("tls_key")):
+        raise click.UsageError("--tls-cert and --tls-key go together.")
+
+    def build() -> serving.Service:
+        from gpupin_cli.services import build
+
+        return build(name, flags)
+
+    serving.serve(build, flags["listen"], tls=always_tls or bool(flags.get("tls_cert")))

@@ -1,0 +1,106 @@
+"""Wires each service up. A process imports only the service that it runs."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from gpupin.serving import Service
+from gpupin.settings import (
+    AdmissionSettings,
+    IdleSettings,
+    LedgerSettings,
+    PlacementSettings,
+    PrometheusSettings,
+)
+from gpupin.sources.kube import Kube
+from gpupin_cli.options import Flags, settings
+
+if TYPE_CHECKING:
+    from certs.context import ServingTls
+    from gpupin.sources.feed import Feed
+
+WEBHOOK_CONFIGURATION = "gpupin"
+WEBHOOK_SERVICE = "gpupin-webhook"
+
+
+def build(name: str, flags: Flags) -> Service:
+    builders = (webhook, extender, dashboard, agent, claims)
+    builder = next(builder for builder in builders if builder.__name__ == name)
+    return builder(Kube(flags["kubeconfig"], flags["context"]), flags)
+
+
+def webhook(kube: Kube, flags: Flags) -> Service:
+    from certs.managed import ManagedCertificates
+    from webhook.app import create_app
+    from webhook.cluster import Cluster
+
+    hosts = [f"{WEBHOOK_SERVICE}.{kube.namespace}.svc", "localhost", "127.0.0.1"]
+    lifetime = timedelta(seconds=flags["ca_lifetime_seconds"])
+    tls = (
+        _tls_from_files(flags)
+        or ManagedCertificates(
+            kube, flags["ca_secret"], WEBHOOK_CONFIGURATION, hosts, lifetime
+        ).start()
+    )
+    admission = settings(AdmissionSettings, flags)
+    cluster = Cluster(kube, admission.injection)
+    cluster.start()
+    return Service(create_app(cluster, admission, _registry(tls), tls.problem), tls)
+
+
+def extender(kube: Kube, flags: Flags) -> Service:
+    from scheduler_ext.app import create_app
+    from scheduler_ext.extender import Extender
+
+    tls = _tls_from_files(flags)
+    running = Extender(kube, _feed(kube, flags), settings(PlacementSettings, flags))
+    running.start(flags["refresh_seconds"])
+    return Service(create_app(running, _registry(tls), mutual_tls=bool(flags["client_ca"])), tls)
+
+
+def dashboard(kube: Kube, flags: Flags) -> Service:
+    from dashboard.access import Access
+    from dashboard.app import create_app
+    from dashboard.board import Board
+
+    board = Board(kube, _feed(kube, flags), settings(IdleSettings, flags))
+    board.start(flags["refresh_seconds"])
+    app = create_app(board, Access(kube, public_names=flags["public_names"]))
+    return Service(app, _tls_from_files(flags))
+
+
+def agent(kube: Kube, flags: Flags) -> Service:
+    from node_agent.agent import start
+
+    return Service(start(kube, flags["node_name"], flags["interval_seconds"]))
+
+
+def claims(kube: Kube, flags: Flags) -> Service:
+    from claim_controller.controller import start
+
+    return Service(start(kube))
+
+
+def _feed(kube: Kube, flags: Flags) -> "Feed":
+    from gpupin.model.ledger import Ledger
+    from gpupin.sources.feed import Feed
+
+    return Feed(kube, Ledger(settings(LedgerSettings, flags)), settings(PrometheusSettings, flags))
+
+
+def _tls_from_files(flags: Flags) -> "ServingTls | None":
+    if not flags["tls_cert"]:
+        return None
+    from certs.files import FileCertificates
+
+    return FileCertificates(flags["tls_cert"], flags["tls_key"], flags.get("client_ca")).start()
+
+
+def _registry(tls: "ServingTls | None") -> CollectorRegistry:
+    registry = CollectorRegistry()
+    if tls:
+        name = "gpupin_certificate_expiry_timestamp_seconds"
+        expiry = Gauge(name, "When the serving certificate expires", registry=registry)
+        expiry.set_function(lambda: tls.expires_at)
+    return registry
