@@ -1,0 +1,1 @@
+"""The Helm chart and examples. They ship in the wheel, since the sandbox installs from them."""

@@ -1,0 +1,62 @@
+{{- define "gpupin.exemptNamespaces" -}}
+{{ append .Values.exemptNamespaces .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{/* Helm reads numbers as floats, which toJson prints without an exponent. */}}
+{{- define "gpupin.settings" -}}
+{{- $prometheus := .Values.prometheus }}
+{{- range $name, $value := dict
+  "ROUTING" .Values.routing
+  "INJECTION" .Values.injection
+  "RUNTIME_CLASS" .Values.runtimeClass
+  "MIXING" .Values.mixing
+  "STRATEGY" .Values.strategy
+  "REFRESH_SECONDS" (toJson .Values.refreshSeconds)
+  "MAX_LAG_SECONDS" (toJson .Values.maxLagSeconds)
+  "STALE_SECONDS" (toJson .Values.staleSeconds)
+  "BUSY_MEMORY_MIB" (toJson .Values.busyMemoryMib)
+  "BUSY_PERCENT" (toJson .Values.busyPercent)
+  "IDLE_PERCENT" (toJson .Values.idlePercent)
+  "IDLE_SECONDS" (toJson .Values.idleSeconds)
+  "PROMETHEUS_URL" $prometheus.url
+  "PROMETHEUS_SELECTOR" $prometheus.selector
+  "PROMETHEUS_TIMEOUT_SECONDS" (toJson $prometheus.timeoutSeconds)
+  "METRIC_MEMORY_USED" $prometheus.metrics.memoryUsed
+  "METRIC_MEMORY_FREE" $prometheus.metrics.memoryFree
+  "METRIC_GPU_PERCENT" $prometheus.metrics.gpuPercent
+  "METRIC_ENGINE_RATIO" $prometheus.metrics.engineRatio
+}}
+{{- if $value }}
+GPUPIN_{{ $name }}: {{ quote $value }}
+{{- end }}
+{{- end }}
+EXEMPT_NAMESPACES: {{ include "gpupin.exemptNamespaces" . | fromJsonArray | join " " | quote }}
+{{- end }}
+
+{{/* Kept out of the ConfigMap, which every user may read. */}}
+{{- define "gpupin.prometheusArgs" -}}
+{{- with .Values.prometheus }}
+{{- range $flag, $value := dict "token-file" .tokenFile "username" .username "password-file" .passwordFile "ca-file" .caFile }}
+{{- if $value }}
+- {{ printf "--prometheus-%s=%s" $flag $value | quote }}
+{{- end }}
+{{- end }}
+{{- range $name, $value := .headers }}
+- {{ printf "--prometheus-header=%s: %v" $name $value | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpupin.readerMounts" -}}
+- {name: tmp, mountPath: /tmp}
+{{- if .Values.prometheus.secretName }}
+- {name: prometheus, mountPath: /etc/gpupin/prometheus, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "gpupin.readerVolumes" -}}
+{{ include "gpupin.tmpVolume" . }}
+{{- with .Values.prometheus.secretName }}
+- {name: prometheus, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end }}

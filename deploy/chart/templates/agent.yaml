@@ -1,0 +1,98 @@
+{{- if .Values.agent.enabled }}
+{{- $agent := list . "agent" }}
+{{- $values := .Values.agent }}
+{{- $nri := eq .Values.injection "nri" }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpupin.metadata" $agent | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpupin.selector" $agent | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 100%}  # labels stay while no agent runs
+  template:
+    metadata:
+      labels:
+        {{- include "gpupin.selector" $agent | nindent 8 }}
+      {{- if $nri }}
+      annotations:
+        nvidia.cdi.k8s.io/container.agent: management.nvidia.com/gpu=all
+      {{- end }}
+    spec:
+      serviceAccountName: gpupin-agent
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      affinity: {{ toJson $values.affinity }}
+      tolerations: {{ toJson $values.tolerations }}
+      {{- with $values.runtimeClassName | default .Values.runtimeClass | default (eq .Values.injection "cdi" | ternary "nvidia" "") }}
+      runtimeClassName: {{ . }}
+      {{- end }}
+      containers:
+        - {{ include "gpupin.container" (append $agent "http") | indent 10 | trim }}
+          args:
+            - serve
+            - agent
+            - --listen=0.0.0.0:{{ $values.port }}
+            - --interval-seconds={{ $values.intervalSeconds }}
+          env:
+            - {name: GPUPIN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- if $values.privileged }}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
+          securityContext:
+            {{- if $values.privileged }}
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- else }}
+            {{- include "gpupin.restricted" . | nindent 12 }}
+            {{- end }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        {{- include "gpupin.tmpVolume" . | nindent 8 }}
+{{ include "gpupin.account" $agent }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  {{- if and $values.privileged (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
+---
+# RBAC cannot say "its own node" or "its own keys".
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "gpupin.clusterMetadata" $agent | nindent 2 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: by-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpupin-agent'
+  variables:
+    - {name: both, expression: "[[dyn(object).metadata, dyn(oldObject).metadata], [dyn(oldObject).metadata, dyn(object).metadata]]"}
+  validations:
+    - message: gpupin's agent may change only the node that it runs on
+      expression: |-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+    - message: gpupin's agent may change only its UUID labels and its inventory
+      expression: |-
+        object.spec == oldObject.spec && variables.both.all(m,
+          m[0].?finalizers == m[1].?finalizers && m[0].?ownerReferences == m[1].?ownerReferences &&
+          m[0].?labels.orValue({}).all(k,
+            k.startsWith('uuid.gpupin.io/') || m[0].?labels[?k] == m[1].?labels[?k]) &&
+          m[0].?annotations.orValue({}).all(k,
+            k == 'gpupin.io/inventory' || m[0].?annotations[?k] == m[1].?annotations[?k]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "gpupin.clusterMetadata" $agent | nindent 2 }}
+spec:
+  policyName: gpupin-agent
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,46 @@
+{{- if .Values.monitoring.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: gpupin
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: gpupin}
+  endpoints:
+    - port: http
+    # The CA rotates, and a scrape sends nothing secret.
+    - {port: https, scheme: https, tlsConfig: {insecureSkipVerify: true}}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: gpupin
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec:
+  groups:
+    - name: gpupin
+      rules:
+        - alert: GpupinCollision
+          expr: max by (node) (gpupin_collisions) > 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: A pinned GPU on {{ "{{ $labels.node }}" }} has two holders. `gpupin doctor` names them.
+        {{- if .Values.prometheus.url }}
+        - alert: GpupinTelemetryStale
+          expr: max(gpupin_unmeasured_nodes) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: GPU nodes have no recent readings, so their busy GPUs look free. Run `gpupin doctor`.
+        {{- end }}
+        - alert: GpupinCertificateExpiring
+          expr: gpupin_certificate_expiry_timestamp_seconds - time() < 7 * 24 * 3600
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: The certificate of {{ "{{ $labels.pod }}" }} expires within a week, and GPU pods will then fail.
+{{- end }}

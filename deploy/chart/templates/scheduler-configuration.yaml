@@ -1,0 +1,34 @@
+{{- define "gpupin.schedulerConfiguration" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+percentageOfNodesToScore: 100
+leaderElection: {resourceName: gpupin-scheduler, resourceNamespace: {{ .Release.Namespace }}}
+extenders:
+  - urlPrefix: http://127.0.0.1:{{ .Values.extender.port }}
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    preemptVerb: preempt
+    bindVerb: bind
+    weight: 2
+    nodeCacheCapable: true
+    ignorable: false
+    httpTimeout: 15s
+profiles:
+  - schedulerName: gpupin
+    plugins:
+      score:
+        disabled: [{name: NodeResourcesFit}, {name: NodeResourcesBalancedAllocation}]
+    pluginConfig:
+      - {name: PodTopologySpread, args: {defaultingType: List}}
+{{- end }}
+{{- if eq .Values.routing "dedicated" }}
+# The same as `gpupin scheduler-config` prints; scheduler_ext/configuration.py gives the reasons.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "gpupin.metadata" (list . "scheduler") | nindent 2 }}
+data:
+  config.yaml: |
+    {{- $shipped := include "gpupin.schedulerConfiguration" . | fromYaml }}
+    {{- mergeOverwrite $shipped .Values.scheduler.configuration | toYaml | nindent 4 }}
+{{- end }}

@@ -1,0 +1,97 @@
+{{- if ne .Values.routing "none" }}
+{{- $dedicated := eq .Values.routing "dedicated" }}
+{{- $self := list . ($dedicated | ternary "scheduler" "extender") }}
+{{- $scheme := $dedicated | ternary "http" "https" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "gpupin.metadata" $self | nindent 2 }}
+spec:
+  {{- if $dedicated }}
+  # Each scheduler calls only the extender beside it, and only the leader calls at all.
+  replicas: {{ .Values.scheduler.replicas }}
+  {{- else }}
+  # Two extenders at once would each book the same GPU.
+  replicas: 1
+  strategy: {type: Recreate}
+  {{- end }}
+  {{- include "gpupin.pods" $self | nindent 2 }}
+      containers:
+        {{- if $dedicated }}
+        {{- $scheduler := .Values.scheduler }}
+        {{- $clusterVersion := regexFind "v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
+        - name: kube-scheduler
+          image: {{ $scheduler.image.repository }}:{{ $scheduler.image.tag | default $clusterVersion }}
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/gpupin/scheduler/config.yaml
+            - --bind-address=0.0.0.0
+            - --secure-port={{ $scheduler.port }}
+            - --authentication-skip-lookup
+          readinessProbe:
+            httpGet: {path: /healthz, port: {{ $scheduler.port }}, scheme: HTTPS}
+          livenessProbe:
+            httpGet: {path: /healthz, port: {{ $scheduler.port }}, scheme: HTTPS}
+            failureThreshold: 6
+          resources: {{ toJson $scheduler.resources }}
+          securityContext:
+            {{- include "gpupin.restricted" . | nindent 12 }}
+            {{- /* The stock image names no user. OpenShift assigns one, and refuses ours. */}}
+            {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+            runAsUser: 65532
+            {{- end }}
+          volumeMounts:
+            - {name: configuration, mountPath: /etc/gpupin/scheduler, readOnly: true}
+        {{- end }}
+        - {{ include "gpupin.container" (list . "extender" $scheme) | indent 10 | trim }}
+          args:
+            - serve
+            - extender
+            - --listen=0.0.0.0:{{ .Values.extender.port }}
+            {{- if $dedicated }}
+            - --shortlist={{ .Values.extender.shortlist }}
+            {{- else }}
+            - --tls-cert=/etc/gpupin/tls/tls.crt
+            - --tls-key=/etc/gpupin/tls/tls.key
+            - --client-ca=/etc/gpupin/tls/ca.crt
+            {{- end }}
+            {{- include "gpupin.prometheusArgs" . | nindent 12 }}
+          securityContext:
+            {{- include "gpupin.restricted" . | nindent 12 }}
+          volumeMounts:
+            {{- include "gpupin.readerMounts" . | nindent 12 }}
+            {{- if not $dedicated }}
+            - {name: tls, mountPath: /etc/gpupin/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- include "gpupin.readerVolumes" . | nindent 8 }}
+        {{- if $dedicated }}
+        - {name: configuration, configMap: {name: gpupin-scheduler}}
+        {{- else }}
+        - {name: tls, secret: {secretName: {{ quote .Values.extender.tlsSecretName }}}}
+        {{- end }}
+---
+{{ include "gpupin.service" (append $self (dict "name" $scheme "port" .Values.extender.port)) }}
+---
+# Describes no storage. The extender touches it to have the scheduler retry waiting pods.
+apiVersion: storage.k8s.io/v1
+kind: CSIStorageCapacity
+metadata:
+  {{- include "gpupin.metadata" (list . "wakeup") | nindent 2 }}
+storageClassName: gpupin-wakeup
+{{ include "gpupin.account" $self }}
+  {{- include "gpupin.ledgerRules" . | nindent 2 }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+{{ include "gpupin.role" (append $self "Role") }}
+  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], resourceNames: [gpupin-wakeup], verbs: [create, patch]}
+{{- if $dedicated }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpupin-scheduler], verbs: [get, update]}
+{{ include "gpupin.binding" (concat $self (list "kube-scheduler" "ClusterRole" "system:kube-scheduler")) }}
+{{ include "gpupin.binding" (concat $self (list "volume-scheduler" "ClusterRole" "system:volume-scheduler")) }}
+---
+{{ include "gpupin.disruptionBudget" $self }}
+{{- end }}
+{{- include "gpupin.prometheusBinding" $self }}
+{{- end }}

@@ -1,0 +1,25 @@
+# Every service reads this, and so does the gpupin command, so that they all count alike.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpupin
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "gpupin.selector" (list . "settings") | nindent 4 }}
+data:
+  {{- include "gpupin.settings" . | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "gpupin.metadata" (list . "settings") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpupin], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "gpupin.metadata" (list . "settings") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpupin-settings}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}

@@ -1,0 +1,69 @@
+{{- $webhook := list . "webhook" }}
+{{- $certificates := .Values.certificates }}
+{{- $managed := eq $certificates.source "managed" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "gpupin.metadata" $webhook | nindent 2 }}
+spec:
+  replicas: {{ .Values.webhook.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- include "gpupin.pods" $webhook | nindent 2 }}
+      containers:
+        - {{ include "gpupin.container" (append $webhook "https") | indent 10 | trim }}
+          args:
+            - serve
+            - webhook
+            - --listen=0.0.0.0:{{ .Values.webhook.port }}
+            {{- if $managed }}
+            - --ca-lifetime-seconds={{ int64 $certificates.caLifetimeSeconds }}
+            {{- else }}
+            - --tls-cert=/etc/gpupin/tls/tls.crt
+            - --tls-key=/etc/gpupin/tls/tls.key
+            {{- end }}
+          {{- with .Values.webhook.drainSeconds }}
+          lifecycle:
+            preStop:
+              sleep: {seconds: {{ . }}}
+          {{- end }}
+          securityContext:
+            {{- include "gpupin.restricted" . | nindent 12 }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if not $managed }}
+            - {name: tls, mountPath: /etc/gpupin/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- include "gpupin.tmpVolume" . | nindent 8 }}
+        {{- if eq $certificates.source "cert-manager" }}
+        - {name: tls, secret: {secretName: gpupin-webhook-tls}}
+        {{- else if not $managed }}
+        - name: tls
+          secret:
+            secretName: {{ required "certificates.source is secret, so set certificates.secretName" $certificates.secretName }}
+        {{- end }}
+---
+{{ include "gpupin.service" (append $webhook (dict "name" "https" "port" .Values.webhook.servicePort)) }}
+---
+{{ include "gpupin.disruptionBudget" $webhook }}
+{{ include "gpupin.account" $webhook }}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  {{- if eq .Values.injection "dra" }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  {{- end }}
+{{- if $managed }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [gpupin]
+    verbs: [get, list, watch, patch]
+{{ include "gpupin.role" (append $webhook "Role") }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [gpupin-ca], verbs: [get, list, watch, patch]}
+---
+# The webhook fills this in. It is made here because RBAC cannot limit `create` to one name.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "gpupin.metadata" (list . "ca") | nindent 2 }}
+{{- end }}

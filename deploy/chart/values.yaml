@@ -1,0 +1,143 @@
+# One release per cluster: its objects have fixed names.
+
+image:
+  # No image is published. Build and push one as docs/install.md says, and name it here.
+  repository: localhost/gpupin
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# How GPU pods reach the extender: dedicated, default-scheduler or none.
+routing: dedicated
+# How the runtime hands over a pinned device: env, cdi, nri or dra. `gpupin doctor` says which fits.
+injection: env
+# For pinned pods that name none. With cdi, empty means nvidia.
+runtimeClass: ""
+# Whether pins and counts may share a node: forbid or allow.
+mixing: forbid
+# binpack or spread.
+strategy: binpack
+
+# The webhook is never called for these, nor for the release's own namespace.
+exemptNamespaces:
+  - kube-system
+  - gpu-operator
+  - nvidia-gpu-operator
+  - nvidia-device-plugin
+  - nvidia-dra-driver-gpu
+
+prometheus:
+  url: ""       # without one, GPUs that are busy outside Kubernetes look free
+  selector: ""  # for a Prometheus that holds several clusters: cluster="prod"
+  headers: {}   # for Mimir: {X-Scope-OrgID: team-a}
+  # A Secret that is mounted at /etc/gpupin/prometheus, for the files below to name.
+  secretName: ""
+  tokenFile: ""
+  username: ""
+  passwordFile: ""
+  caFile: ""
+  # Bound to the extender and the dashboard. On OpenShift: cluster-monitoring-view.
+  clusterRole: ""
+  timeoutSeconds: 10
+  metrics:
+    memoryUsed: DCGM_FI_DEV_FB_USED
+    memoryFree: DCGM_FI_DEV_FB_FREE
+    gpuPercent: DCGM_FI_DEV_GPU_UTIL
+    engineRatio: DCGM_FI_PROF_GR_ENGINE_ACTIVE
+
+refreshSeconds: 5
+maxLagSeconds: 45
+staleSeconds: 90
+busyMemoryMib: 64
+busyPercent: 5
+idlePercent: 50
+idleSeconds: 600
+
+certificates:
+  # managed: gpupin keeps its own CA. cert-manager: it does. secret: you do.
+  source: managed
+  caLifetimeSeconds: 31536000  # managed
+  issuerRef: {}                # cert-manager; empty makes a CA for gpupin alone
+  secretName: ""               # secret: tls.crt and tls.key for gpupin-webhook.<namespace>.svc
+  caBundle: ""                 # secret: the PEM of its CA
+
+webhook:
+  replicas: 2
+  port: 8443
+  servicePort: 443
+  # A stopping replica serves on for this long, until the API servers have stopped calling it.
+  drainSeconds: 5
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+scheduler:
+  replicas: 2
+  port: 10259
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # the cluster's version at each helm install or upgrade
+  # Merged over the KubeSchedulerConfiguration.
+  configuration: {}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+extender:
+  port: 8888
+  # With dedicated routing, the scheduler scores at most this many of the best nodes.
+  shortlist: 8
+  # With default-scheduler routing: tls.crt, tls.key and ca.crt from `gpupin certs`.
+  tlsSecretName: gpupin-extender-tls
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+agent:
+  enabled: true
+  port: 8081
+  intervalSeconds: 30
+  # NVML shows MIG slices only to a privileged container. With no MIG, turn this off.
+  privileged: true
+  # Empty means runtimeClass, or nvidia with cdi.
+  runtimeClassName: ""
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions: [{key: nvidia.com/gpu.present, operator: In, values: ["true"]}]
+          - matchExpressions: [{key: feature.node.kubernetes.io/pci-10de.present, operator: Exists}]
+          - matchExpressions: [{key: feature.node.kubernetes.io/pci-0302_10de.present, operator: Exists}]
+  tolerations:
+    - operator: Exists
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 256Mi}
+
+claims:  # runs with injection: dra
+  port: 8082
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 512Mi}
+
+dashboard:
+  enabled: true
+  port: 8080
+  # Show pod names to everyone who reaches the page, without a token.
+  publicNames: false
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 768Mi}
+
+# For all but the agent.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+networkPolicy:
+  enabled: true
+  # Who may reach the ports other than the webhook's. Empty is anyone.
+  from: []
+
+monitoring:
+  enabled: false  # needs the Prometheus Operator's CRDs
+  labels: {}

@@ -1,0 +1,1 @@
+"""A real local control plane and Prometheus, with simulated GPUs and kubelets."""

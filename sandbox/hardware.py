@@ -1,0 +1,138 @@
+"""Simulated machines, and what NVIDIA's device plugin or DRA driver would advertise of them."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from gpupin.model import keys
+from gpupin.model.inventory import Gpu, Profile, Slice
+from gpupin.sources import dra
+from gpupin.sources.kube import Json
+
+
+@dataclass(frozen=True)
+class Card:
+    model: str
+    memory_mib: int
+    profiles: tuple[Profile, ...] = ()
+
+
+def _profiles(*rows: tuple[str, int, int]) -> tuple[Profile, ...]:
+    return tuple(Profile(name=name, memory_mib=mib, instances=n) for name, mib, n in rows)
+
+
+L4 = Card("NVIDIA L4", 23034)
+A100 = Card(
+    "NVIDIA A100-SXM4-40GB",
+    40960,
+    _profiles(("1g.5gb", 4864, 7), ("2g.10gb", 9856, 3), ("3g.20gb", 20096, 2)),
+)
+H100 = Card(
+    "NVIDIA H100 80GB HBM3",
+    81559,
+    _profiles(("1g.10gb", 9984, 7), ("2g.20gb", 20096, 3), ("3g.40gb", 40448, 2)),
+)
+
+
+def device_uuid(prefix: str, *seed: object) -> str:
+    """The same in every run, so that the examples can name it."""
+    return f"{prefix}-{UUID(bytes=hashlib.sha256(repr(seed).encode()).digest()[:16])}"
+
+
+@dataclass
+class Machine:
+    name: str
+    gpus: list[Gpu] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    replicas: int = 1  # time-slicing
+    mig_strategy: str = "mixed"
+    uses_dra: bool = False
+
+    def add(self, card: Card, count: int = 1, slices: Sequence[str] = ()) -> "Machine":
+        memory = {profile.name: profile.memory_mib for profile in card.profiles}
+        for index in range(len(self.gpus), len(self.gpus) + count):
+            parts = tuple(
+                Slice(
+                    uuid=device_uuid("MIG", self.name, index, at, profile),
+                    profile=profile,
+                    memory_mib=memory[profile],
+                    gpu_instance=at + 1,
+                )
+                for at, profile in enumerate(slices)
+            )
+            gpu = Gpu(
+                uuid=device_uuid("GPU", self.name, index),
+                index=index,
+                model=card.model,
+                memory_mib=card.memory_mib,
+                pci_address=f"00000000:{0x10 * index + 7:02X}:00.0",
+                mig_mode="enabled" if parts else "disabled" if card.profiles else "unsupported",
+                mig_profiles=card.profiles,
+                slices=parts,
+            )
+            self.gpus.append(gpu)
+        return self
+
+    @property
+    def devices(self) -> list[tuple[Gpu, Slice | None]]:
+        return [(gpu, part) for gpu in self.gpus for part in gpu.slices or [None]]
+
+    @property
+    def uuids(self) -> list[str]:
+        """Of the devices that a pod can use."""
+        return [(part or gpu).uuid for gpu, part in self.devices]
+
+    def plugin_devices(self) -> list[tuple[str, str]]:
+        """(resource, UUID), once for each replica."""
+        mixed = self.mig_strategy == "mixed"
+        devices = [
+            (f"{keys.MIG_RESOURCE}{part.profile}" if part and mixed else keys.GPU_RESOURCE, uuid)
+            for (_, part), uuid in zip(self.devices, self.uuids, strict=True)
+        ]
+        return [] if self.uses_dra else devices * self.replicas
+
+    def node(self) -> Json:
+        offers = Counter(resource for resource, _ in self.plugin_devices())
+        capacity = {"cpu": "64", "memory": "512Gi", "pods": "250"} | {
+            resource: str(amount) for resource, amount in offers.items()
+        }
+        labels = {"kubernetes.io/hostname": self.name, **self.labels}
+        if self.gpus:
+            labels["nvidia.com/gpu.present"] = "true"
+            labels["nvidia.com/mig.strategy"] = self.mig_strategy
+        taints = [{"key": keys.GPU_TAINT, "effect": "NoSchedule"}] if self.gpus else []
+        ready = [{"type": "Ready", "status": "True"}]
+        return {
+            "metadata": {"name": self.name, "labels": labels},
+            "spec": {"taints": taints},
+            "status": {"capacity": capacity, "allocatable": capacity, "conditions": ready},
+        }
+
+    def resource_slice(self) -> Json:
+        devices = []
+        for position, (gpu, part) in enumerate(self.devices):
+            attributes = {"type": "gpu", "uuid": gpu.uuid, "productName": gpu.model}
+            if part:
+                attributes |= {"type": "mig", "uuid": part.uuid, "profile": part.profile}
+                attributes["parentUUID"] = gpu.uuid
+            devices.append(
+                {
+                    "name": f"gpu-{position}",
+                    "attributes": {name: {"string": value} for name, value in attributes.items()},
+                    "capacity": {"memory": {"value": f"{(part or gpu).memory_mib}Mi"}},
+                }
+            )
+        pool = {"name": self.name, "generation": 1, "resourceSliceCount": 1}
+        return {
+            "apiVersion": dra.API_VERSION,
+            "kind": "ResourceSlice",
+            "metadata": {"name": self.name},
+            "spec": {
+                "driver": keys.DRA_DRIVER,
+                "nodeName": self.name,
+                "pool": pool,
+                "devices": devices,
+            },
+        }

@@ -1,0 +1,146 @@
+"""Simulated kubelets. They know the truth: which pod has which device, and who has two."""
+
+import contextlib
+import queue
+import random
+import threading
+from collections import Counter
+from dataclasses import dataclass
+
+from gpupin.errors import ApiError
+from gpupin.sources import dra
+from gpupin.sources.kube import Kube
+from gpupin.sources.pods import PODS, WirePod, pods_in
+from gpupin.sources.watch import Table, Watch
+from sandbox.control_plane import ControlPlane
+from sandbox.hardware import Machine
+from sandbox.runtime import LocalPod, remove, running_status, set_status
+from sandbox.telemetry import Activity
+
+# How hard a simulated pod works its GPUs, in percent.
+USE_ANNOTATION = "sandbox.gpupin.io/use"
+DEFAULT_USE = 90
+POD_ADDRESSES = range(130, 255)
+
+
+@dataclass
+class Workload:
+    ref: str
+    pinned: tuple[str, ...]
+    picked: list[str]  # by the kubelet or by a claim
+    shared: bool
+    percent: float
+
+
+class Kubelets:
+    def __init__(self, plane: ControlPlane, kube: Kube) -> None:
+        self.machines: dict[str, Machine] = {}
+        self.workloads: dict[str, Workload] = {}
+        self.local: dict[str, LocalPod] = {}
+        self.foreign: dict[str, float] = {}  # percent, by UUID
+        self.double_booked: list[str] = []
+        self._plane, self._kube = plane, kube
+        self._seen: set[str] = set()
+        self._started = 0
+        self._events: queue.SimpleQueue[WirePod | str | None] = queue.SimpleQueue()
+        table = Table(PODS, WirePod, self._events.put, self._events.put, self._seen.copy)
+        self._watch = Watch(kube, table).start()
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._watch.stop()
+        self._events.put(None)
+        self._thread.join()
+        for pod in self.local.values():
+            pod.killed.set()
+        for pod in self.local.values():
+            pod.thread.join()
+
+    def activity(self) -> dict[str, Activity]:
+        activity = {uuid: Activity(percent) for uuid, percent in self.foreign.copy().items()}
+        for workload in list(self.workloads.values()):
+            for uuid in (*workload.pinned, *workload.picked):
+                before = activity.get(uuid, Activity())
+                named = workload.ref if uuid in workload.picked else before.pod
+                activity[uuid] = Activity(max(before.percent, workload.percent), named)
+        return activity
+
+    def _work(self) -> None:
+        while (event := self._events.get()) is not None:
+            if isinstance(event, str):
+                self._forget(event)
+            else:
+                # The pod is gone already, or the API is down and will list it again.
+                with contextlib.suppress(ApiError):
+                    self._sync(event)
+
+    def _forget(self, uid: str) -> None:
+        self._seen.discard(uid)
+        self.workloads.pop(uid, None)
+        if pod := self.local.get(uid):
+            pod.killed.set()
+            pod.thread.join()
+            del self.local[uid]
+
+    def _sync(self, pod: WirePod) -> None:
+        metadata, machine = pod.metadata, self.machines.get(pod.spec.node_name or "")
+        if machine is None:
+            return
+        self._seen.add(pod.key)
+        if pod.key in self.local:
+            if metadata.deletion_timestamp:
+                self.local[pod.key].deleted.set()
+        elif metadata.deletion_timestamp or pod.finished:
+            self.workloads.pop(pod.key, None)
+            if metadata.deletion_timestamp:
+                remove(self._kube, metadata.namespace, metadata.name, pod.key)
+        elif pod.labels.get("app.kubernetes.io/name") == "gpupin":
+            self._run_locally(pod, machine)
+        elif pod.status and pod.status.phase == "Pending":
+            started = pod.key in self.workloads or self._admit(pod, machine)
+            rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
+            subject = {
+                "metadata": {"namespace": metadata.namespace, "name": metadata.name, "uid": pod.key}
+            }
+            set_status(self._kube, subject, running_status(True) if started else rejected)
+
+    def _run_locally(self, pod: WirePod, machine: Machine) -> None:
+        manifest = self._kube.get(f"{pods_in(pod.metadata.namespace)}/{pod.metadata.name}")
+        self._started += 1
+        ip = f"{self._plane.network}.{POD_ADDRESSES[self._started % len(POD_ADDRESSES)]}"
+        hardware = self._plane.directory / f"{machine.name}.gpus.json"
+        self.local[pod.key] = LocalPod(self._plane, self._kube, manifest, ip, hardware)
+
+    def _admit(self, pod: WirePod, machine: Machine) -> bool:
+        """Like the real one, it picks among the devices that no count has, pinned or not."""
+        demand = pod.demand()
+        picked = [uuid for uuid in self._claimed(pod, machine) if uuid not in demand.pins]
+        taken = Counter(uuid for other in self.workloads.values() for uuid in other.picked)
+        for resource, amount in demand.counts:
+            offered = Counter(uuid for name, uuid in machine.plugin_devices() if name == resource)
+            unbooked = list((offered - taken).elements())
+            if len(unbooked) < amount:
+                return False
+            picked += random.sample(unbooked, amount)
+        percent = float(pod.annotations.get(USE_ANNOTATION, DEFAULT_USE))
+        new = Workload(pod.to_model().ref, demand.pins, picked, demand.shared, percent)
+        for old in self.workloads.values():
+            clashes = set(new.pinned) & set(old.picked) | set(new.picked) & set(old.pinned)
+            if not (new.shared and old.shared):
+                clashes |= set(new.pinned) & set(old.pinned)
+            if machine.uses_dra:
+                clashes |= set(new.picked) & set(old.picked)
+            self.double_booked += [f"{uuid}: {old.ref} and {new.ref}" for uuid in clashes]
+        self.workloads[pod.key] = new
+        return True
+
+    def _claimed(self, pod: WirePod, machine: Machine) -> list[str]:
+        path = f"{dra.API}/namespaces/{pod.metadata.namespace}/resourceclaims"
+        statuses = [c["status"] for c in self._kube.items(path)] if pod.spec.resource_claims else []
+        return [
+            machine.uuids[int(result["device"].removeprefix("gpu-"))]
+            for status in statuses
+            if any(user["uid"] == pod.key for user in status.get("reservedFor", ()))
+            for result in status["allocation"]["devices"]["results"]
+        ]

@@ -1,0 +1,121 @@
+"""A stand-in for libnvidia-ml, beneath the real nvidia-ml-py binding.
+
+It has the C library's functions, takes their ctypes arguments and returns their codes. As a
+program, it runs `gpupin` with the GPUs that a JSON file describes:
+
+    python -m sandbox.nvml FILE inventory
+"""
+
+import ctypes
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pynvml
+
+from gpupin.model.inventory import Gpu, Slice
+
+MIB = 2**20
+SLOTS = 7
+
+
+class Hardware(msgspec.Struct):
+    gpus: list[Gpu]
+    # Error codes, by a function's name without `nvml`, or by that name, a space and a UUID.
+    errors: dict[str, int] = {}
+
+
+class Library:
+    def __init__(self, read: Callable[[], Hardware]) -> None:
+        self._read = read
+        self._hardware: Hardware | None = None
+        self._handles: list[Gpu | Slice] = []
+
+    def __getattr__(self, symbol: str) -> Callable[..., int]:
+        name = symbol.removeprefix("nvml").split("_v")[0]
+        function = object.__getattribute__(self, f"_{name}")
+
+        def call(*arguments: Any) -> int:
+            if name == "InitWithFlags":
+                self._hardware, self._handles = self._read(), []
+            if self._hardware is None:
+                return int(pynvml.NVML_ERROR_UNINITIALIZED)
+            values = [self._unwrap(argument) for argument in arguments]
+            errors = self._hardware.errors
+            uuid = getattr(values[0], "uuid", "") if values else ""
+            return errors.get(name) or errors.get(f"{name} {uuid}") or function(*values) or 0
+
+        return call
+
+    def _unwrap(self, argument: Any) -> Any:
+        if isinstance(argument, pynvml.c_nvmlDevice_t):
+            return self._handles[(ctypes.cast(argument, ctypes.c_void_p).value or 0) - 1]
+        return getattr(argument, "_obj", argument)  # what `byref` points to
+
+    def _hand_out(self, device: Gpu | Slice, out: Any) -> None:
+        self._handles.append(device)
+        ctypes.c_void_p.from_buffer(out).value = len(self._handles)
+
+    @property
+    def _gpus(self) -> list[Gpu]:
+        return self._hardware.gpus if self._hardware else []
+
+    def _InitWithFlags(self, flags: Any) -> None:
+        pass
+
+    def _Shutdown(self) -> None:
+        self._hardware = None
+
+    def _DeviceGetCount(self, out: Any) -> None:
+        out.value = len(self._gpus)
+
+    def _DeviceGetHandleByIndex(self, index: Any, out: Any) -> Any:
+        gpu = self._gpus[index.value]
+        return pynvml.NVML_ERROR_GPU_IS_LOST if gpu.lost else self._hand_out(gpu, out)
+
+    def _DeviceGetUUID(self, device: Gpu | Slice, out: Any, size: Any) -> None:
+        out.value = device.uuid.encode()
+
+    def _DeviceGetName(self, device: Gpu | Slice, out: Any, size: Any) -> None:
+        gpu = next(gpu for gpu in self._gpus if device is gpu or device in gpu.slices)
+        suffix = f" MIG {device.profile}" if isinstance(device, Slice) else ""
+        out.value = f"{gpu.model}{suffix}".encode()
+
+    def _DeviceGetMemoryInfo(self, device: Gpu | Slice, out: Any) -> None:
+        out.total = (device.memory_mib or 0) * MIB
+
+    def _DeviceGetPciInfo(self, gpu: Gpu, out: Any) -> None:
+        out.busId = (gpu.pci_address or "").encode()
+
+    def _DeviceGetMigMode(self, gpu: Gpu, current: Any, pending: Any) -> Any:
+        current.value = pending.value = gpu.mig_mode == "enabled"
+        return gpu.mig_mode == "unsupported" and pynvml.NVML_ERROR_NOT_SUPPORTED
+
+    def _DeviceGetGpuInstanceProfileInfoV(self, gpu: Gpu, number: int, out: Any) -> Any:
+        if number % 2 or number // 2 >= len(gpu.mig_profiles):  # real cards have gaps too
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
+        profile = gpu.mig_profiles[number // 2]
+        out.name = f"MIG {profile.name}".encode()
+        out.memorySizeMB, out.instanceCount = profile.memory_mib, profile.instances
+        return None
+
+    def _DeviceGetMaxMigDeviceCount(self, gpu: Gpu, out: Any) -> None:
+        out.value = SLOTS
+
+    def _DeviceGetMigDeviceHandleByIndex(self, gpu: Gpu, slot: Any, out: Any) -> Any:
+        # Spread over the slots, which leaves gaps between them as deleted slices do.
+        slots = {at * SLOTS // len(gpu.slices): part for at, part in enumerate(gpu.slices)}
+        found = slots.get(slot.value)
+        return self._hand_out(found, out) if found else pynvml.NVML_ERROR_NOT_FOUND
+
+    def _DeviceGetGpuInstanceId(self, part: Slice, out: Any) -> None:
+        out.value = part.gpu_instance
+
+
+if __name__ == "__main__":
+    description = Path(sys.argv.pop(1))
+    pynvml.nvmlLib = Library(lambda: msgspec.json.decode(description.read_bytes(), type=Hardware))
+    runpy.run_module("gpupin_cli", run_name="__main__")

@@ -1,0 +1,137 @@
+"""`gpupin demo`. Every outcome that it prints is read back from the API server."""
+
+import contextlib
+import signal
+import sys
+import textwrap
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
+
+from gpupin.errors import ApiError, GpupinError
+from gpupin.model import keys
+from gpupin.sources.kube import Json
+from sandbox.cluster import Sandbox
+from sandbox.hardware import A100, H100, Machine
+from sandbox.kubelets import USE_ANNOTATION
+from sandbox.pods import pod, waits_because
+from sandbox.processes import fetch, wait_for
+from webhook.edits.manifest import node_terms
+
+Say = Callable[[str], object]
+
+ONE = Machine("gpu-1").add(A100, 4)
+TWO = Machine("gpu-2").add(A100, 4)
+THREE = Machine("gpu-3").add(H100, slices=["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"])
+VALUES = {"webhook": {"replicas": 1}, "scheduler": {"replicas": 1}}
+
+
+def play(say: Say, *, keep: bool) -> None:
+    with Sandbox([ONE, TWO, THREE], say) as sandbox:
+        say("Installing the Helm chart, with three simulated GPU nodes")
+        sandbox.release.install(VALUES | {"dashboard": {"enabled": keep, "publicNames": True}})
+        sandbox.prometheus.wait_for_samples()
+        story = Story(sandbox, say)
+        story.tell()
+        if keep:
+            story.set_the_stage()
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.pause()
+
+
+class Story:
+    def __init__(self, sandbox: Sandbox, say: Say) -> None:
+        self._sandbox, self._say = sandbox, say
+        self._pods = sandbox.namespace("default")
+
+    def tell(self) -> None:
+        for number, scene in enumerate(
+            (self.pin, self.refuse, self.queue, self.avoid, self.burst), 1
+        ):
+            self._say(f"\n{number}. {scene.__doc__}")
+            scene()
+
+    def pin(self) -> None:
+        """A pod that pins a GPU lands on the node that has it."""
+        created = self._pods.create(pod("first", pin=TWO.uuids[0]))
+        (requirement,) = (node_terms(created["spec"]) or [{}])[0]["matchExpressions"]
+        self._report(f"first sets {keys.VISIBLE_DEVICES}={TWO.uuids[0]}")
+        self._report(f"first gained the node affinity {requirement['key']}")
+        self._report(f"first runs on {self._pods.wait_until_running('first')}")
+
+    def refuse(self) -> None:
+        """A pin that cannot work is refused at creation."""
+        real = ONE.uuids[0]
+        self._refused(pod("typo", pin=real[:-2] + real[-1] + real[-2]))
+        self._refused(pod("apart", pin=f"{ONE.uuids[1]},{TWO.uuids[1]}"))
+
+    def queue(self) -> None:
+        """A second pin of the same GPU waits its turn."""
+        self._pods.create(pod("second", pin=TWO.uuids[0]))
+        self._report(f"second waits: {self._pods.wait_until_waiting('second')}")
+        self._pods.finish("first")
+        self._report(f"first has {self._pods.get('first')['status']['phase']}")
+        self._report(f"second runs on {self._pods.wait_until_running('second')}")
+        self._pods.clear()
+
+    def avoid(self) -> None:
+        """A request for any 2 GPUs avoids those that are busy outside Kubernetes."""
+        self._sandbox.kubelets.foreign.update(dict.fromkeys(ONE.uuids, 80))
+        metrics = f"http://{self._sandbox.release.service('scheduler')}/metrics"
+        busy = f'gpupin_foreign_gpus{{node="{ONE.name}"}} 4'
+        wait_for("readings of the load", lambda: busy in (fetch(metrics) or ""))
+        self._report(f"someone logs in to {ONE.name} and starts work on its 4 GPUs")
+        self._pods.create(pod("pair", gpus=2))
+        self._report(f"pair runs on {self._pods.wait_until_running('pair')}")
+
+    def burst(self) -> None:
+        """Six pods arrive at once for the two GPUs that are left."""
+        names = [f"job-{number}" for number in range(1, 7)]
+        with ThreadPoolExecutor(len(names)) as pool:
+            list(pool.map(self._pods.create, (pod(name, gpus=1) for name in names)))
+
+        def waiting() -> list[str]:
+            reasons = map(waits_because, self._pods.pods())
+            return [reason for reason in reasons if "nodes are available" in reason]
+
+        wait_for("the burst to settle", lambda: len(self._pods.running()) + len(waiting()) == 7)
+        placed = self._report_running(names)
+        self._report(f"{len(waiting())} wait: {waiting()[0]}")
+        self._sandbox.kubelets.foreign.clear()
+        self._report(f"the work on {ONE.name} stops")
+        wait_for("the others to run", lambda: len(self._pods.running()) == 7)
+        self._report_running([name for name in names if name not in placed])
+
+    def set_the_stage(self) -> None:
+        sandbox = self._sandbox
+        self._pods.clear()
+        sandbox.kubelets.foreign[ONE.uuids[3]] = 70
+        self._pods.create(pod("notebook", pin=TWO.uuids[3], annotations={USE_ANNOTATION: "3"}))
+        self._pods.create(pod("embed", gpus=1, resource=f"{keys.MIG_RESOURCE}2g.20gb"))
+        self._say(
+            f"\nThe sandbox stays up until Ctrl-C. Dashboard: http://{sandbox.release.service('dashboard')}\n"
+            f"  export KUBECONFIG={sandbox.plane.kubeconfig}\n"
+            f"  export PATH={sandbox.programs}:{Path(sys.executable).parent}:$PATH\n"
+            f"  kubectl apply -f {files('deploy') / 'examples'}\n"
+            "  gpupin jobs"
+        )
+
+    def _refused(self, manifest: Json) -> None:
+        name = manifest["metadata"]["name"]
+        try:
+            self._pods.create(manifest)
+        except ApiError as error:
+            self._report(f"{name}: {str(error).rpartition('denied the request: ')[2]}")
+        else:
+            raise GpupinError(f"pod {name} should have been refused")
+
+    def _report_running(self, names: list[str]) -> list[str]:
+        running = {name: node for name, node in self._pods.running().items() if name in names}
+        for node in sorted(set(running.values())):
+            here = [name for name in running if running[name] == node]
+            self._report(f"{len(here)} run on {node}: {', '.join(here)}")
+        return list(running)
+
+    def _report(self, text: str) -> None:
+        self._say(textwrap.TextWrapper(100, " " * 3, " " * 5, break_on_hyphens=False).fill(text))
