@@ -1,0 +1,123 @@
+"""Small builders for the pure core. Objects go through the wire readers, as in production."""
+
+from pathlib import Path
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from gpupin.model import keys
+from gpupin.model.inventory import Inventory
+from gpupin.model.ledger import Ledger
+from gpupin.model.nodes import series_key
+from gpupin.model.readings import Reading
+from gpupin.settings import LedgerSettings, PlacementSettings
+from gpupin.sources.dra import WireSlice
+from gpupin.sources.nodes import WireNode
+from gpupin.sources.pods import WirePod
+from sandbox.hardware import A100, Machine
+from sandbox.pods import pod
+from scheduler_ext.placement import Placement
+
+GPU = keys.GPU_RESOURCE
+SHARED = {keys.SHARE: "true"}
+ROOT = Path(__file__).parents[1]
+
+
+def real_file(name):
+    """A file from a public project, which is kept beside the checkout and not in it."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"../shared/data/{name} is not here")
+    return path
+
+
+def gpus(name, count=4, **fields):
+    return Machine(name, **fields).add(A100, count)
+
+
+def node_manifest(machine, *, agent=True, annotations=None, labels=None, **spec):
+    manifest = machine.node()
+    metadata = manifest["metadata"]
+    metadata["labels"] |= labels or {}
+    metadata["annotations"] = dict(annotations or {})
+    manifest["spec"] |= spec
+    if agent:
+        inventory = Inventory(gpus=tuple(machine.gpus))
+        metadata["labels"] |= {keys.UUID_LABEL + uuid: "true" for uuid in inventory.uuids()}
+        metadata["annotations"][keys.INVENTORY] = msgspec.json.encode(inventory).decode()
+    return manifest
+
+
+def node_of(machine, **options):
+    return msgspec.convert(node_manifest(machine, **options), WireNode).to_model(with_labels=True)
+
+
+def slice_of(machine):
+    return msgspec.convert(machine.resource_slice(), WireSlice).to_model()
+
+
+class World:
+    """A ledger and an extender's decisions, on a simulated clock."""
+
+    def __init__(self, *machines, placement=None, **settings):
+        self.now = 1000.0
+        self.ledger = Ledger(LedgerSettings(**settings))
+        self.placement = Placement(self.ledger, placement or PlacementSettings())
+        self.machines = {}
+        for machine in machines:
+            self.add(machine)
+
+    def add(self, machine, **options):
+        self.machines[machine.name] = machine
+        self.ledger.directory.put_node(node_of(machine, **options))
+        if machine.uses_dra:
+            self.ledger.directory.put_slice(slice_of(machine))
+
+    def wait(self, seconds):
+        self.now += seconds
+
+    def pod(self, name="new", *, namespace="team", uid=None, **fields):
+        model = msgspec.convert(pod(name, **fields), WirePod).to_model()
+        return replace(model, uid=uid or name, namespace=namespace, created_at=self.now)
+
+    def pend(self, name, **fields):
+        waiting = self.pod(name, **fields)
+        self.ledger.put_pod(waiting)
+        return waiting
+
+    def run(self, name, node, **fields):
+        self.wait(1)
+        self.ledger.put_pod(replace(self.pod(name, **fields), node=node, bound_at=self.now))
+
+    def end(self, name):
+        self.wait(1)
+        self.ledger.drop_pod(name, self.now)
+
+    def read(self, node, busy=(), named=None, after=1):
+        """One poll. `busy` and `named` give devices by their position on the machine."""
+        self.wait(after)
+        readings = {}
+        for position, (gpu, part) in enumerate(self.machines[node].devices):
+            instance = part and part.gpu_instance
+            name = (named or {}).get(position)
+            readings[series_key(gpu.uuid, instance)] = Reading(
+                gpu.uuid,
+                instance,
+                self.now,
+                memory_mib=4000 if position in busy else 5,
+                pods=(f"team/{name}",) if name else (),
+                host=node,
+                profile=part and part.profile,
+            )
+        self.ledger.observe(node, readings, self.now)
+
+    def tally(self, node, resource=GPU):
+        return self.ledger.account(node).tallies[resource]
+
+    def free(self, node, resource=GPU):
+        return self.tally(node, resource).free
+
+    def refusal(self, node, **fields):
+        refused = self.placement.refusal(self.pod(**fields), node, self.now)
+        return refused and refused.reason

@@ -1,0 +1,109 @@
+import pytest
+
+from gpupin.model import keys
+from gpupin.settings import Mixing
+from sandbox.pods import container
+from tests.builders import SHARED, World, gpus
+
+NODE = gpus("n")
+UUID = NODE.uuids[0]
+
+
+@pytest.fixture
+def world():
+    world = World(NODE)
+    world.read("n")
+    return world
+
+
+def test_refusals_are_the_same_words_on_every_node_so_that_they_add_up():
+    world = World(gpus("a"), gpus("b", 8), gpus("c", 8))
+    world.read("a", busy=[0])
+    world.read("b", busy=range(7))
+    passed, refused = world.placement.filter(world.pod(gpus=4), ["a", "b", "c", "new"], world.now)
+    busy = "node(s) had too few free nvidia.com/gpu (some are busy outside Kubernetes)"
+    assert passed == ["c"]
+    assert refused == {"a": busy, "b": busy, "new": "node(s) had not been seen by gpupin yet"}
+
+
+def test_a_booking_counts_against_others_and_never_against_its_own_pod(world):
+    mine = world.pod("mine", gpus=4)
+    assert world.placement.filter(world.pod(gpus=4), ["n"], world.now).passed == ["n"]
+    assert world.placement.book(mine, "n", world.now) is None
+    assert world.placement.filter(world.pod(gpus=4), ["n"], world.now).passed == []
+    assert world.placement.filter(mine, ["n"], world.now).passed == ["n"]
+    world.ledger.unbook("mine")
+    assert world.free("n") == 4
+
+
+def test_a_booking_goes_when_the_pod_turns_up_on_another_node(world):
+    world.placement.book(world.pod("mine", gpus=4), "n", world.now)
+    world.run("mine", "other", gpus=4)
+    assert (world.free("n"), world.ledger.booked) == (4, set())
+
+
+@pytest.mark.parametrize(
+    ("holder", "newcomer", "fits"),
+    [(None, None, False), (None, SHARED, False), (SHARED, None, False), (SHARED, SHARED, True)],
+)
+def test_only_shared_pins_go_together(world, holder, newcomer, fits):
+    world.run("secret", "n", pin=UUID, annotations=holder, namespace="theirs")
+    world.read("n", busy=[0])
+    reason = world.refusal("n", pin=UUID, annotations=newcomer)
+    assert reason == (None if fits else f"had {UUID} pinned by another pod")
+
+
+def test_a_pin_waits_for_foreign_load_and_for_a_cordon(world):
+    world.read("n", busy=[0])
+    assert world.refusal("n", pin=UUID) == f"had {UUID} busy outside Kubernetes"
+    world.add(NODE, annotations={keys.CORDONED: UUID})
+    assert world.refusal("n", pin=UUID) == f"had {UUID} cordoned"
+
+
+@pytest.mark.parametrize(
+    "annotations", [None, {keys.CORDONED: UUID}, {keys.RESERVED: f'{{"{UUID}": ["team"]}}'}]
+)
+@pytest.mark.parametrize("mixing", Mixing)
+def test_forbid_closes_a_node_whose_kubelet_could_pick_a_kept_device(annotations, mixing):
+    world = World(mixing=mixing)
+    world.add(NODE, annotations=annotations)
+    if not annotations:
+        world.run("pin", "n", pin=UUID)
+    assert (world.refusal("n", gpus=3) is None) == (mixing is Mixing.ALLOW)
+    assert world.refusal("n", gpus=4)
+
+
+def test_a_pin_waits_until_every_count_is_known_to_hold_other_devices(world):
+    world.run("count", "n", gpus=2)
+    world.read("n", named={1: "count"}, after=60)
+    assert "may hold" in world.refusal("n", pin=UUID)
+    world.read("n", named={1: "count", 2: "count"})
+    assert world.refusal("n", pin=UUID) is None
+    assert "in use by a pod" in world.refusal("n", pin=NODE.uuids[1])
+
+
+def test_with_allow_a_pin_waits_only_if_counts_must_have_its_device():
+    world = World(NODE, mixing=Mixing.ALLOW)
+    world.run("three", "n", gpus=3)
+    assert world.refusal("n", pin=UUID) is None
+    assert world.refusal("n", containers=[container(pin=UUID), container("any", gpus=1)])
+    world.run("one", "n", gpus=1)
+    assert world.refusal("n", pin=UUID)
+
+
+def test_a_limit_beside_a_pin_does_not_hold_up_other_pins(world):
+    world.run("first", "n", pin=UUID, gpus=1)
+    assert world.refusal("n", pin=NODE.uuids[1], gpus=1) is None
+
+
+def test_preemption_is_judged_with_the_victims_gone(world):
+    world.read("n", busy=[3])
+    world.run("victim", "n", gpus=3)
+    world.read("n", busy=[0, 1, 2, 3])
+
+    def after_eviction(count):
+        return world.placement.refusal(world.pod(gpus=count), "n", world.now, evicted=["victim"])
+
+    assert after_eviction(3) is None
+    assert after_eviction(4)
+    assert world.free("n") == 0

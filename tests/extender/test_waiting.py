@@ -1,0 +1,106 @@
+"""Turns for waiting pins, and when the scheduler is woken."""
+
+import pytest
+from msgspec.structs import replace
+
+from scheduler_ext.turns import HOLD_SECONDS
+from scheduler_ext.wakeup import Waiting
+from tests.builders import SHARED, World, gpus
+
+NODE = gpus("n")
+UUID = NODE.uuids[0]
+KEPT = "had a pod that has waited longer for its pinned GPU"
+
+
+@pytest.fixture
+def world():
+    world = World(NODE, gpus("other"))
+    world.waiting = Waiting(world.placement)
+    world.read("n")
+    assert wakes(world), "once at the start, for those that waited before a restart"
+    return world
+
+
+def wakes(world):
+    due = world.waiting.due(world.now)
+    world.waiting.woken(world.now) if due else None
+    return due
+
+
+def refuse(world, name, **fields):
+    pod = world.pend(name, **fields)
+    passed, refused = world.placement.filter(pod, ["n"], world.now)
+    assert passed == []
+    world.waiting.refused(pod, refused, world.now)
+
+
+def test_a_refused_pin_holds_back_later_counts_of_no_higher_priority(world):
+    world.run("count", "n", gpus=1)
+    older = world.pod("older", gpus=1)
+    world.wait(1)
+    refuse(world, "pin", pin=UUID)
+    assert world.placement.filter(world.pod(gpus=1), ["n"], world.now).refused == {
+        "n": f"node(s) {KEPT}"
+    }
+    assert world.refusal("n", gpus=1, priority=10) is None
+    assert world.placement.filter(older, ["n"], world.now).passed == ["n"]
+
+
+def test_a_pin_that_filter_never_saw_closes_no_node(world):
+    world.run("count", "n", gpus=1)
+    world.pend("gated", pin=UUID)
+    wakes(world)
+    assert world.refusal("n", gpus=1) is None
+
+
+def test_a_turn_is_renewed_by_a_wake_up_and_lapses_without_an_answer(world):
+    world.run("count", "n", gpus=1)
+    refuse(world, "pin", pin=UUID)
+    assert not wakes(world)
+    world.wait(HOLD_SECONDS / 2)
+    assert wakes(world)
+    assert world.refusal("n", gpus=1) == KEPT
+    world.wait(HOLD_SECONDS)
+    wakes(world)
+    assert world.refusal("n", gpus=1) is None
+
+
+def test_an_exclusive_pin_behind_the_lock_holds_back_later_shared_pins(world):
+    world.run("sharer", "n", pin=UUID, annotations=SHARED)
+    world.ledger.put_pod(replace(world.pod("exclusive", pin=UUID), locked_out=True))
+    for _ in range(3):
+        world.wait(HOLD_SECONDS)
+        wakes(world)
+        assert world.refusal("n", pin=UUID, annotations=SHARED) == KEPT
+    assert world.refusal("n", pin=NODE.uuids[1], annotations=SHARED) is None
+
+
+def test_those_held_back_are_woken_when_the_pin_gives_up(world):
+    world.run("count", "n", gpus=1)
+    refuse(world, "pin", pin=UUID)
+    refuse(world, "later", gpus=1)
+    assert not wakes(world)
+    world.wait(5)
+    world.end("pin")
+    assert wakes(world)
+
+
+def test_the_scheduler_is_woken_once_and_only_when_a_waiting_pod_fits(world):
+    world.read("n", busy=[0, 1, 2, 3])
+    for number in range(50):
+        refuse(world, f"job-{number}", gpus=2)
+    world.read("n", busy=[0, 1, 2])
+    world.read("other")
+    assert not wakes(world)
+    world.read("n", busy=[0])
+    assert wakes(world)
+    world.read("n", busy=[0])
+    assert not wakes(world)
+
+
+def test_a_wake_up_that_could_not_be_written_stays_due(world):
+    world.read("n", busy=[0])
+    refuse(world, "job", gpus=4)
+    world.read("n")
+    assert world.waiting.due(world.now)
+    assert world.waiting.due(world.now)

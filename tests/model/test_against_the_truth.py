@@ -1,0 +1,146 @@
+"""The ledger against a simulated node that knows the truth. Its kubelet picks devices at random,
+readings run up to 45 s late, with or without pod labels, and the ledger restarts.
+
+The assumptions that it makes are those under "Weakest assumptions" in docs/scheduling.md.
+"""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from msgspec.structs import replace
+
+from gpupin.settings import Mixing
+from tests.builders import SHARED, World, gpus
+
+NODE = gpus("n", 6)
+DEVICES = range(6)
+LAG = 45
+device = st.sampled_from(DEVICES)
+
+
+class Truth(RuleBasedStateMachine):
+    @initialize(labels=st.booleans(), mixing=st.sampled_from(Mixing), dice=st.randoms())
+    def start(self, labels, mixing, dice):
+        self.labels, self.mixing, self.dice = labels, mixing, dice
+        self.world = World(NODE, mixing=mixing)
+        self.pods, self.counts, self.pins = {}, {}, {}  # all by pod name
+        self.foreign = set()
+        self.shown = set()  # the foreign devices that the ledger has had every chance to know
+        self.muddled = False  # a count has been given a device that others used
+        self.past = [(0, set(), {})]
+        self.seen_up_to, self.serial = 0, 0
+        self.world.read("n")
+
+    def counted(self):
+        return {each for devices in self.counts.values() for each in devices}
+
+    def pinned(self):
+        return {each for each, _ in self.pins.values()}
+
+    def remember(self):
+        named = {each: name for name, devices in self.counts.items() for each in devices}
+        busy = self.foreign | self.counted() | self.pinned()
+        self.past.append((self.world.now, busy, named if self.labels else {}))
+
+    def try_to_place(self, **fields):
+        self.serial += 1
+        self.world.wait(1)
+        pod = self.world.pod(f"pod-{self.serial}", **fields)
+        passed = self.world.placement.filter(pod, ["n"], self.world.now).passed
+        assert bool(passed) == (self.world.placement.book(pod, "n", self.world.now) is None)
+        self.world.placement.turns.on.clear()  # a refused pod gives up at once
+        if passed:
+            self.pods[pod.name] = replace(pod, node="n", bound_at=self.world.now)
+            self.world.ledger.put_pod(self.pods[pod.name])
+        return pod.name if passed else None
+
+    @rule(amount=st.integers(1, 3))
+    def a_count_arrives(self, amount):
+        if name := self.try_to_place(gpus=amount):
+            assert amount <= len(set(DEVICES) - self.counted() - self.shown)
+            assert self.mixing is Mixing.ALLOW or not self.pins
+            picked = set(self.dice.sample(sorted(set(DEVICES) - self.counted()), amount))
+            self.counts[name] = picked
+            if picked & (self.foreign | self.pinned()):
+                self.muddled = True
+                self.shown -= picked
+            self.remember()
+
+    @rule(wanted=device, shared=st.booleans())
+    def a_pin_arrives(self, wanted, shared):
+        if name := self.try_to_place(
+            pin=NODE.uuids[wanted], annotations=SHARED if shared else None
+        ):
+            assert all(shared and too for each, too in self.pins.values() if each == wanted)
+            if self.mixing is Mixing.FORBID:
+                assert wanted not in self.counted()
+                assert wanted not in self.shown
+            self.muddled |= wanted in self.counted()
+            self.shown.discard(wanted)
+            self.pins[name] = (wanted, shared)
+            self.remember()
+
+    @precondition(lambda self: self.pods)
+    @rule(which=st.integers(0, 10))
+    def a_pod_ends(self, which):
+        name = sorted(self.pods)[which % len(self.pods)]
+        for table in (self.pods, self.counts, self.pins):
+            table.pop(name, None)
+        self.world.end(name)
+        self.remember()
+
+    @rule(where=device, on_a_calm_node=st.booleans())
+    def foreign_load_starts(self, where, on_a_calm_node):
+        if where in self.foreign | self.counted() | self.pinned():
+            return
+        if on_a_calm_node:
+            self.calm_down()
+        self.world.wait(1)
+        self.foreign.add(where)
+        self.remember()
+        if on_a_calm_node:
+            self.a_reading_arrives(after=1, late=0)
+            if self.labels or not self.muddled:
+                self.shown.add(where)
+
+    @rule(where=device)
+    def foreign_load_stops(self, where):
+        self.world.wait(1)
+        self.foreign.discard(where)
+        self.shown.discard(where)
+        self.remember()
+
+    @rule(after=st.integers(1, 30), late=st.integers(0, LAG))
+    def a_reading_arrives(self, after, late):
+        self.seen_up_to = max(self.seen_up_to, self.world.now + after - late)
+        _, busy, named = next(past for past in reversed(self.past) if past[0] <= self.seen_up_to)
+        self.world.read("n", busy, named, after)
+
+    @rule()
+    def the_ledger_restarts(self):
+        now, self.world = self.world.now, World(NODE, mixing=self.mixing)
+        self.world.now = now
+        for pod in self.pods.values():
+            self.world.ledger.put_pod(pod)
+        self.a_reading_arrives(after=1, late=LAG)
+
+    def calm_down(self):
+        for _ in range(4):
+            self.a_reading_arrives(after=30, late=LAG)
+
+    def teardown(self):
+        if not hasattr(self, "world"):
+            return
+        for where in DEVICES:
+            self.foreign_load_stops(where)
+        self.calm_down()
+        if self.labels or not self.muddled:
+            assert self.world.tally("n").spare == len(set(DEVICES) - self.counted() - self.pinned())
+        while self.pods:
+            self.a_pod_ends(0)
+        self.calm_down()
+        assert self.world.free("n") == len(DEVICES)
+
+
+TestTruth = Truth.TestCase
+TestTruth.settings = settings(max_examples=400, stateful_step_count=50)

@@ -1,0 +1,249 @@
+import pytest
+from msgspec.structs import replace
+
+from gpupin.model import keys
+from gpupin.model.findings import Trouble, findings_in
+from gpupin.model.nodes import Claim, Offer
+from gpupin.model.readings import Reading
+from gpupin.settings import LedgerSettings, Mixing
+from sandbox.hardware import H100, Machine
+from tests.builders import GPU, SHARED, World, gpus, node_of, slice_of
+
+NODE = gpus("n")
+UUIDS = NODE.uuids
+MIG = Machine("n").add(H100, slices=["3g.40gb", "1g.10gb", "1g.10gb"])
+
+
+@pytest.fixture
+def world():
+    world = World(NODE, mixing=Mixing.ALLOW)
+    world.read("n")
+    return world
+
+
+@pytest.mark.parametrize(
+    ("memory", "percent", "busy"),
+    [(13, 0, False), (98, 0, True), (0, 6, True), (None, 5, False), (None, None, False)],
+)
+def test_what_counts_as_busy(memory, percent, busy):
+    assert Reading("GPU", memory_mib=memory, percent=percent).is_busy(LedgerSettings()) is busy
+
+
+def test_counts_pins_and_foreign_load_each_take_a_device(world):
+    world.read("n", busy=[3])
+    world.run("count", "n", gpus=1)
+    world.run("pin", "n", pin=UUIDS[0])
+    assert world.free("n") == 1
+
+
+def test_a_pinned_device_is_not_free_although_idle_and_unnamed(world):
+    world.run("pin", "n", pin=UUIDS[0])
+    world.read("n", after=60)
+    assert world.free("n") == 3
+
+
+def test_a_device_that_is_pinned_cordoned_and_busy_counts_once(world):
+    world.add(NODE, annotations={keys.CORDONED: UUIDS[0]})
+    world.run("one", "n", pin=UUIDS[0], annotations=SHARED)
+    world.run("two", "n", pin=UUIDS[0], annotations=SHARED)
+    world.read("n", busy=[0])
+    assert world.free("n") == 3
+
+
+def test_a_cordoned_device_that_a_count_holds_counts_once(world):
+    world.run("count", "n", gpus=1)
+    world.add(NODE, annotations={keys.CORDONED: UUIDS[0]})
+    world.read("n", busy=[0], named={0: "count"}, after=60)
+    assert world.free("n") == 3
+
+
+def test_a_count_explains_load_that_began_after_it_was_bound(world):
+    world.run("count", "n", gpus=1)
+    world.read("n", busy=[0])
+    assert (world.free("n"), world.tally("n").foreign) == (3, 0)
+
+
+def test_an_idle_count_never_explains_load_that_was_there_before(world):
+    world.read("n", busy=[0])
+    world.run("count", "n", gpus=1)
+    world.read("n", busy=[0], after=80)
+    assert world.free("n") == 2
+
+
+def test_a_count_whose_device_is_known_explains_no_other(world):
+    world.run("count", "n", gpus=1)
+    world.read("n", busy=[2], named={0: "count"}, after=60)
+    assert world.free("n") == 2
+
+
+def test_a_series_that_names_an_ended_pod_or_the_exporter_holds_nothing(world):
+    world.read("n", named={0: "succeeded", 1: "dcgm-exporter"})
+    assert world.free("n") == 4
+
+
+def test_a_series_does_not_locate_a_younger_pod_of_the_same_name(world):
+    world.run("web-0", "n", gpus=1)
+    world.read("n", named={0: "web-0"}, after=10)
+    assert world.tally("n").unlocated
+    world.read("n", named={1: "web-0"}, after=40)
+    assert [use.counted for use in world.tally("n").uses] == [False, True, False, False]
+
+
+@pytest.mark.parametrize("holder", [{"gpus": 1}, {"pin": UUIDS[0]}])
+def test_a_device_is_free_when_its_holder_ends_until_a_newer_reading_says_otherwise(world, holder):
+    world.run("job", "n", **holder)
+    world.read("n", busy=[0], after=60)
+    world.end("job")
+    world.read("n", busy=[0], after=40)
+    assert world.free("n") == 4
+    world.read("n", busy=[0], after=10)
+    assert world.free("n") == 3
+
+
+def test_a_count_that_takes_over_a_busy_device_explains_it(world):
+    world.run("first", "n", gpus=1)
+    world.read("n", busy=[0], after=60)
+    world.end("first")
+    world.run("second", "n", gpus=1)
+    world.read("n", busy=[0], after=60)
+    assert world.free("n") == 3
+
+
+def test_the_end_of_a_count_does_not_excuse_foreign_load_beside_it(world):
+    world.run("job", "n", gpus=1)
+    world.read("n", busy=[0, 3], after=60)
+    world.end("job")
+    assert world.free("n") == 3
+    world.read("n", busy=[3])
+    assert world.free("n") == 3
+
+
+def test_after_a_restart_only_counts_older_than_the_lag_explain_load():
+    world = World(NODE)
+    world.run("job", "n", gpus=1)
+    world.read("n", busy=[0])
+    assert world.free("n") == 2
+    world.read("n", busy=[0], after=50)
+    assert world.free("n") == 3
+
+
+def test_a_count_bound_long_after_a_restart_does_not_explain_load_from_before_it():
+    world = World(NODE)
+    world.read("n", busy=[0])
+    world.read("n", busy=[0], after=60)
+    world.run("job", "n", gpus=1)
+    world.read("n", busy=[0], after=60)
+    assert world.free("n") == 2
+
+
+def test_readings_outlast_a_blip_and_then_the_node_is_unmeasured(world):
+    world.read("n", busy=[0])
+    world.ledger.observe("n", {}, world.now + 30)
+    assert (world.free("n"), world.tally("n").measured) == (3, True)
+    world.ledger.observe("n", {}, world.now + 91)
+    assert (world.free("n"), world.tally("n").measured) == (4, False)
+
+
+@pytest.mark.parametrize("allocatable", [3, 4])
+def test_a_lost_device_counts_once_whether_or_not_the_plugin_has_noticed(world, allocatable):
+    lost = Machine("n", [replace(NODE.gpus[0], lost=True), *NODE.gpus[1:]])
+    world.ledger.directory.put_node(replace(node_of(lost), offers={GPU: Offer(4, allocatable)}))
+    assert world.free("n") == 3
+
+
+def test_replicas_are_not_compared_with_cards_and_use_costs_none():
+    world = World()
+    world.machines["n"] = card = gpus("n", 1)
+    world.ledger.directory.put_node(replace(node_of(card), offers={f"{GPU}.shared": Offer(8, 8)}))
+    world.run("job", "n", gpus=3, resource=f"{GPU}.shared")
+    world.read("n", busy=[0])
+    assert {name: t.free for name, t in world.ledger.account("n").tallies.items()} == {
+        f"{GPU}.shared": 5
+    }
+
+
+def test_a_pin_takes_all_the_replicas_of_its_device():
+    world = World(gpus("n", 2, replicas=4), mixing=Mixing.ALLOW)
+    world.run("pin", "n", pin=UUIDS[0])
+    assert world.free("n") == 4
+
+
+@pytest.mark.parametrize("agent", [True, False])
+def test_mixed_mig_has_a_count_per_profile(agent):
+    world = World()
+    world.add(MIG, agent=agent)
+    world.read("n", busy=[1])
+    free = {name: tally.free for name, tally in world.ledger.account("n").tallies.items()}
+    assert free == {"nvidia.com/mig-3g.40gb": 1, "nvidia.com/mig-1g.10gb": 1}
+
+
+def test_single_mig_counts_slices_as_gpus():
+    world = World(Machine("n", mig_strategy="single").add(H100, slices=["1g.10gb"] * 7))
+    world.read("n", busy=[2, 5])
+    assert world.free("n") == 5
+
+
+def test_one_label_set_by_hand_does_not_shrink_the_node():
+    world = World(mixing=Mixing.ALLOW)
+    world.add(NODE, agent=False, labels={keys.UUID_LABEL + UUIDS[0]: ""})
+    world.run("pin", "n", pin=UUIDS[0])
+    assert (world.free("n"), world.tally("n").measured) == (3, False)
+
+
+@pytest.mark.parametrize("host", ["n", "other", "localhost", "dcgm-exporter-x7k2p", None])
+def test_series_join_by_uuid_whatever_their_host_label(world, host):
+    world.add(gpus("other"), agent=False)
+    assert world.ledger.nodes_showing(Reading(UUIDS[0], host=host)) == ("n",)
+
+
+def test_only_a_node_without_inventory_joins_by_host(world):
+    world.add(gpus("bare"), agent=False)
+    assert world.ledger.nodes_showing(Reading("GPU-new", host="bare")) == ("bare",)
+    assert world.ledger.nodes_showing(Reading("GPU-new", host="n")) == ()
+
+
+def test_pods_that_are_seen_before_their_node_count_and_nothing_is_left_after():
+    world = World()
+    world.run("early", "n", gpus=3)
+    world.add(NODE)
+    assert world.free("n") == 1
+    world.ledger.directory.drop_node("n")
+    world.end("early")
+    assert world.ledger.books == {}
+
+
+def test_collisions_and_missing_devices_are_found(world):
+    for name in ("a", "b"):
+        world.run(name, "n", pin=UUIDS[0])
+        world.run(f"shares-{name}", "n", pin=UUIDS[1], annotations=SHARED)
+    world.run("c", "n", pin=UUIDS[2])
+    world.run("count", "n", gpus=1)
+    world.run("stray", "n", pin=gpus("elsewhere").uuids[0])
+    world.read("n", named={2: "count"}, after=60)
+    found = [(f.trouble, [p.name for p in f.pods]) for f in findings_in(world.ledger.books["n"])]
+    assert found == [
+        (Trouble.COLLISION, ["a", "b"]),
+        (Trouble.COLLISION, ["c", "count"]),
+        (Trouble.GONE, ["stray"]),
+    ]
+
+
+def test_on_a_dra_node_claims_count_and_a_pin_closes_nothing():
+    world = World()
+    world.ledger.put_claim(Claim("theirs", ("n/gpu-1", "n/gpu-2"), ("unbound",)), world.now)
+    world.add(gpus("n", uses_dra=True), agent=False)
+    world.run("pin", "n", annotations={keys.CLAIMED_PINS: f'{{"main": "{UUIDS[0]}"}}'})
+    world.ledger.put_claim(Claim("ours", ("n/gpu-0",), ("pin",)), world.now)
+    world.read("n", busy=[0, 1])
+    assert world.free("n", keys.DRA_GPU_CLASS) == 1
+    assert not list(findings_in(world.ledger.books["n"]))
+    world.ledger.drop_claim("theirs", world.now)
+    assert world.free("n", keys.DRA_GPU_CLASS) == 3
+
+
+def test_only_the_newest_generation_of_a_dra_pool_counts():
+    world = World()
+    world.add(gpus("n", uses_dra=True), agent=False)
+    newer = replace(slice_of(gpus("n", 2, uses_dra=True)), name="newer", generation=2)
+    world.ledger.directory.put_slice(newer)
+    assert list(world.ledger.directory.nodes["n"].devices) == UUIDS[:2]

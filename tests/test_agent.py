@@ -1,0 +1,148 @@
+"""The agent through the real nvidia-ml-py binding, over a stand-in for the C library."""
+
+import re
+
+import msgspec
+import pynvml
+import pytest
+from msgspec.structs import replace
+
+from gpupin.errors import GpupinError
+from gpupin.model import keys
+from gpupin.model.inventory import Gpu, Profile, Slice
+from gpupin.sources.nodes import WireNode
+from node_agent.nvml import look
+from node_agent.publish import metadata_patch
+from sandbox.hardware import A100, H100, Card, Machine
+from sandbox.nvml import Hardware, Library
+from tests.builders import gpus, real_file
+
+A30 = Card("NVIDIA A30", 24576, (Profile(name="1g.6gb+me", memory_mib=5952, instances=1),))
+GEFORCE = Card("NVIDIA TITAN X (Pascal)", 12288)
+SPLIT = Machine("n").add(H100, slices=["3g.40gb", "1g.10gb"])
+
+
+class Host:
+    """A machine and its node."""
+
+    def __init__(self):
+        self.hardware = Hardware([])
+        self.metadata = {"name": "n", "labels": {"theirs": "x"}, "annotations": {"theirs": "x"}}
+
+    @property
+    def node(self):
+        return msgspec.convert({"metadata": self.metadata}, WireNode)
+
+    def sync(self, cards, **errors):
+        self.hardware = Hardware(cards, errors)
+        patch = metadata_patch(look(), self.node)
+        for part, changes in patch.items():
+            merged = self.metadata[part] | changes
+            self.metadata[part] = {key: value for key, value in merged.items() if value}
+        return patch
+
+
+@pytest.fixture
+def host(monkeypatch):
+    host = Host()
+    monkeypatch.setattr(pynvml, "nvmlLib", Library(lambda: host.hardware))
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    return host
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [
+        gpus("n", 8),
+        Machine("n").add(GEFORCE),
+        Machine("n").add(A30, slices=["1g.6gb+me"]).add(A30),
+        Machine("n").add(A100, slices=["3g.20gb", "2g.10gb", "1g.5gb"]),
+        SPLIT,
+    ],
+    ids=["A100s", "GeForce", "A30", "A100 MIG", "H100 MIG"],
+)
+def test_every_card_is_published_as_the_driver_names_it_and_only_once(host, machine):
+    host.sync(machine.gpus)
+    assert list(host.node.inventory().gpus) == machine.gpus
+    assert set(host.node.labelled_uuids()) == {*machine.uuids, *(gpu.uuid for gpu in machine.gpus)}
+    assert host.metadata["labels"]["theirs"] == host.metadata["annotations"]["theirs"] == "x"
+    assert host.sync(machine.gpus) == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "profiles"),
+    [
+        ("L-nvidia-docs-mig-mixed-nvidia-smi.txt", "3g.40gb 2g.20gb 1g.10gb 1g.10gb"),
+        ("L-h200-mig-590.48.01.excerpt.txt", "1c.3g.71gb 2c.3g.71gb 2g.35gb 1g.18gb 1g.18gb"),
+    ],
+)
+def test_real_layouts(host, name, profiles):
+    text = real_file(f"nvidia-smi/{name}").read_text()
+    model, uuid = re.match(r"GPU 0: (.+) \(UUID: (.+)\)", text).groups()
+    found = re.findall(r"MIG (\S+) .*UUID: (.+)\)", text)
+    slices = tuple(Slice(uuid=u, profile=p, gpu_instance=at) for at, (p, u) in enumerate(found))
+    host.sync([Gpu(uuid=uuid, model=model, mig_mode="enabled", slices=slices)])
+    devices = list(host.node.to_model().devices.values())
+    assert [device.profile for device in devices] == [None, *profiles.split()]
+    assert all(device.labelled and device.model == model for device in devices)
+
+
+def test_a_lost_gpu_keeps_its_label_and_is_marked_until_it_is_back(host):
+    cards = gpus("n").gpus
+    host.sync(cards)
+    assert "labels" not in host.sync([cards[0], replace(cards[1], lost=True), *cards[2:]])
+    assert [gpu.lost for gpu in host.node.inventory().gpus] == [False, True, False, False]
+    host.sync(cards)
+    assert not any(gpu.lost for gpu in host.node.inventory().gpus)
+
+
+def test_a_gpu_that_is_lost_at_the_first_look_does_not_hide_the_others(host):
+    cards = gpus("n").gpus
+    host.sync([replace(cards[0], lost=True), *cards[1:]])
+    assert host.node.labelled_uuids() == [gpu.uuid for gpu in cards[1:]]
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [
+        {"DeviceGetMigDeviceHandleByIndex": pynvml.NVML_ERROR_NO_PERMISSION},
+        {"DeviceGetMigMode": pynvml.NVML_ERROR_TIMEOUT},
+        {f"DeviceGetUUID {SPLIT.uuids[0]}": pynvml.NVML_ERROR_NOT_FOUND},
+    ],
+)
+def test_an_incomplete_look_changes_nothing(host, errors):
+    host.sync(SPLIT.gpus)
+    assert host.sync(SPLIT.gpus, **errors) == {}
+
+
+def test_a_failed_start_of_nvml_says_what_it_needs(host):
+    with pytest.raises(GpupinError, match=r"Driver Not Loaded.*NVIDIA's runtime"):
+        host.sync([], InitWithFlags=pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        gpus("replaced"),
+        Machine("n").add(H100, slices=["2g.20gb"]),
+        Machine("n", [replace(SPLIT.gpus[0], slices=())]),
+    ],
+    ids=["new cards", "new slices", "MIG on with no slices"],
+)
+def test_a_complete_look_removes_what_is_gone(host, after):
+    host.sync(SPLIT.gpus)
+    host.sync(after.gpus)
+    assert set(host.node.labelled_uuids()) == {*after.uuids, *(gpu.uuid for gpu in after.gpus)}
+
+
+def test_uuids_are_published_when_the_parents_memory_is_not_ours_to_see(host):
+    parent = SPLIT.gpus[0].uuid
+    host.sync(SPLIT.gpus, **{f"DeviceGetMemoryInfo {parent}": pynvml.NVML_ERROR_NO_PERMISSION})
+    assert host.node.labelled_uuids() == [parent, *SPLIT.uuids]
+    assert host.node.inventory().gpus[0].memory_mib is None
+
+
+def test_an_unreadable_inventory_is_replaced(host):
+    host.metadata["annotations"][keys.INVENTORY] = "{"
+    host.sync(SPLIT.gpus)
+    assert list(host.node.inventory().gpus) == SPLIT.gpus
