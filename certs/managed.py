@@ -33,7 +33,7 @@ class ManagedCertificates:
         self._kube, self._secret, self._configuration = kube, secret, configuration
         self._hosts, self._lifetime = hosts, lifetime
         self._secrets = f"/api/v1/namespaces/{kube.namespace}/secrets"
-        self._leaf: Pair | None = None
+        self.leaf: Pair | None = None
 
     def start(self) -> ServingTls:
         self.sync()
@@ -65,10 +65,10 @@ class ManagedCertificates:
             if configuration:
                 self._publish(path, configuration, bundle)
         signer = rotation.signer(authorities, now)
-        if rotation.needs_leaf(self._leaf, signer, now):
+        if rotation.needs_leaf(self.leaf, signer, now):
             leaf = issue(signer, self._hosts, now, self._lifetime * rotation.LEAF_SHARE)
             self.tls.use(leaf.certificate_pem, leaf.key_pem)
-            self._leaf = leaf
+            self.leaf = leaf
             log.info("serving a new certificate until %s", leaf.certificate.not_valid_after_utc)
 
     def _authorities(self, now: datetime) -> list[Pair]:

@@ -82,7 +82,12 @@ class Sandbox:
             for name, kind in ((keys.DRA_GPU_CLASS, "gpu"), (keys.DRA_MIG_CLASS, "mig")):
                 expression = f"device.attributes['{keys.DRA_DRIVER}'].type == '{kind}'"
                 spec = {"selectors": [{"cel": {"expression": expression}}]}
-                manifest = {"apiVersion": dra.API_VERSION, "kind": "DeviceClass", "spec": spec}
+                manifest = {
+                    "apiVersion": dra.API_VERSION,
+                    "kind": "DeviceClass",
+                    "metadata": {"name": name},
+                    "spec": spec,
+                }
                 self.kube.apply(f"{dra.API}/deviceclasses/{name}", manifest)
             self.kube.create(dra.SLICES, machine.resource_slice())
 
@@ -99,7 +104,11 @@ class Sandbox:
         draft.replace(self.directory / f"{machine.name}.gpus.json")
 
     def namespace(self, name: str, labels: dict[str, str] | None = None) -> Namespace:
-        manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"labels": labels or {}}}
+        manifest = {
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": name, "labels": labels or {}},
+        }
         self.kube.apply(f"/api/v1/namespaces/{name}", manifest)
         account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
         wait_for(f"namespace {name}", lambda: self.kube.find(account))

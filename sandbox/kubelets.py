@@ -1,6 +1,5 @@
 """Simulated kubelets. They know the truth: which pod has which device, and who has two."""
 
-import contextlib
 import queue
 import random
 import threading
@@ -39,9 +38,12 @@ class Kubelets:
         self.local: dict[str, LocalPod] = {}
         self.foreign: dict[str, float] = {}  # percent, by UUID
         self.double_booked: list[str] = []
+        # A real one may hand out a device with foreign load, which makes outcomes vary by run.
+        self.lucky = True
         self._plane, self._kube = plane, kube
         self._seen: set[str] = set()
         self._started = 0
+        self._stopping = threading.Event()
         self._events: queue.SimpleQueue[WirePod | str | None] = queue.SimpleQueue()
         table = Table(PODS, WirePod, self._events.put, self._events.put, self._seen.copy)
         self._watch = Watch(kube, table).start()
@@ -50,6 +52,7 @@ class Kubelets:
 
     def stop(self) -> None:
         self._watch.stop()
+        self._stopping.set()
         self._events.put(None)
         self._thread.join()
         for pod in self.local.values():
@@ -71,9 +74,17 @@ class Kubelets:
             if isinstance(event, str):
                 self._forget(event)
             else:
-                # The pod is gone already, or the API is down and will list it again.
-                with contextlib.suppress(ApiError):
-                    self._sync(event)
+                self._sync_despite_outages(event)
+
+    def _sync_despite_outages(self, pod: WirePod) -> None:
+        while not self._stopping.is_set():
+            try:
+                return self._sync(pod)
+            except ApiError as error:
+                if not error.outcome_unknown:  # the pod is gone already
+                    break
+                self._stopping.wait(0.2)
+        return None
 
     def _forget(self, uid: str) -> None:
         self._seen.discard(uid)
@@ -122,7 +133,10 @@ class Kubelets:
             unbooked = list((offered - taken).elements())
             if len(unbooked) < amount:
                 return False
-            picked += random.sample(unbooked, amount)
+            random.shuffle(unbooked)
+            if self.lucky:
+                unbooked.sort(key=self.foreign.__contains__)
+            picked += unbooked[:amount]
         percent = float(pod.annotations.get(USE_ANNOTATION, DEFAULT_USE))
         new = Workload(pod.to_model().ref, demand.pins, picked, demand.shared, percent)
         for old in self.workloads.values():

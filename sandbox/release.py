@@ -23,7 +23,16 @@ QUICK = {
     "idleSeconds": 5,
     "agent": {"intervalSeconds": 1},
     "webhook": {"drainSeconds": 1},
-    "scheduler": {"configuration": {"podMaxBackoffSeconds": 2}},
+    "scheduler": {
+        "configuration": {
+            "podMaxBackoffSeconds": 2,
+            "leaderElection": {
+                "leaseDuration": "4s",
+                "renewDeadline": "3s",
+                "retryPeriod": "500ms",
+            },
+        }
+    },
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from gpupin.model.account import Account, Load, settle
+from gpupin.model.account import Account, Load, Use, settle
 from gpupin.model.history import History
 from gpupin.model.nodes import Claim, Node
 from gpupin.model.pods import Pod
@@ -31,16 +31,23 @@ class Book:
         account = self.account()
         pod = self.pods.pop(uid)
         self.reopen()
+        history = self.history
+
+        def may_have_caused(use: Use) -> bool:
+            """The kubelet may have given a count a device that was busy before, and still is."""
+            series = use.device.series
+            return series not in history.busy or pod.bound_at <= history.bound_by(series)
+
         for tally in account.tallies.values() if account else ():
-            known = [use.device.series for use in tally.uses if pod in use.pins + use.counts]
-            self.history.release(known, len(known), now)
-            suspects = [
+            known = [
                 use.device.series
                 for use in tally.uses
-                if use.load in (Load.COUNT, Load.FOREIGN)
-                and pod.bound_at <= self.history.bound_by(use.device.series)
+                if pod in use.pins or (pod in use.counts and may_have_caused(use))
             ]
-            self.history.release(suspects, dict(tally.unlocated).get(pod, 0), now)
+            history.release(known, len(known), now)
+            unnamed = (use for use in tally.uses if use.load in (Load.COUNT, Load.FOREIGN))
+            suspects = [use.device.series for use in unnamed if may_have_caused(use)]
+            history.release(suspects, dict(tally.unlocated).get(pod, 0), now)
 
     def supposing(self, *, absent: str, ended: Collection[str], now: float) -> "Book":
         """A copy in which one pod was never booked, and some others have just ended."""

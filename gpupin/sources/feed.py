@@ -81,4 +81,5 @@ class Feed:
         self.telemetry.refresh()
         self._loaded = True
         if self.telemetry.problem != before:
-            log.warning("%s", self.telemetry.problem or "Prometheus answers")
+            level = logging.WARNING if self.telemetry.problem else logging.INFO
+            log.log(level, "%s", self.telemetry.problem or "Prometheus answers")

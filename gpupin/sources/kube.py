@@ -68,9 +68,11 @@ class Kube:
         query = {"fieldManager": "gpupin", "force": "true"}
         return self._call("PATCH", path, body, query, "application/apply-patch+yaml")
 
-    def delete(self, path: str, options: Json | None = None) -> None:
+    def delete(
+        self, path: str, options: Json | None = None, timeout: float = TIMEOUT_SECONDS
+    ) -> None:
         try:
-            self._call("DELETE", path, options)
+            self._call("DELETE", path, options, timeout=timeout)
         except ApiError as error:
             if error.status != 404:
                 raise

@@ -118,6 +118,15 @@ def test_the_end_of_a_count_does_not_excuse_foreign_load_beside_it(world):
     assert world.free("n") == 3
 
 
+def test_foreign_load_is_remembered_under_a_count_that_was_given_its_device(world):
+    world.read("n", busy=[0])
+    world.run("unlucky", "n", gpus=1)
+    world.read("n", busy=[0], named={0: "unlucky"}, after=60)
+    assert world.free("n") == 3
+    world.end("unlucky")
+    assert world.free("n") == 3
+
+
 def test_after_a_restart_only_counts_older_than_the_lag_explain_load():
     world = World(NODE)
     world.run("job", "n", gpus=1)

@@ -1,0 +1,213 @@
+"""The sandbox as the end-to-end tests use it."""
+
+import contextlib
+import json
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import requests
+from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpupin.errors import GpupinError
+from gpupin.sources.nodes import NODES
+from gpupin_cli.main import main
+from sandbox.hardware import H100, Machine
+from sandbox.pods import pod, waits_because
+from sandbox.processes import Process, fetch, free_port, wait_for
+from sandbox.release import merged
+from tests.builders import gpus
+
+A = gpus("gpu-a", labels={"zone": "a"})
+B = gpus("gpu-b", labels={"zone": "b"})
+MIG = Machine("gpu-mig").add(H100, slices=["3g.40gb", "1g.10gb", "1g.10gb"])
+MACHINES = (A, B, MIG)
+UNKNOWN = gpus("nowhere").uuids[0]
+SMALL = {
+    "webhook": {"replicas": 1},
+    "scheduler": {"replicas": 1},
+    "prometheus": {"timeoutSeconds": 3},
+}
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+
+
+def http(method, url, **options):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.request(method, url, timeout=30, **options)
+
+
+def burst(namespace, manifests):
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(namespace.create, manifests))
+
+
+def counts(number, prefix="job"):
+    return [pod(f"{prefix}-{each}", gpus=1) for each in range(number)]
+
+
+def settled(namespace):
+    """Once every pod runs or has been turned down by every node: the node of each that runs."""
+
+    def check():
+        for found in namespace.pods():
+            status = found["status"]
+            if status["phase"] != "Running" and "nodes are available" not in waits_because(found):
+                raise GpupinError(f"{found['metadata']['name']} is {status}")
+        return True
+
+    wait_for("the pods to settle", check)
+    return namespace.running()
+
+
+def series_name(sample):
+    labels = ",".join(f'{name}="{value}"' for name, value in sample.labels.items())
+    return f"{sample.name}{{{labels}}}" if labels else sample.name
+
+
+class Cluster:
+    def __init__(self, sandbox):
+        self.sandbox, self.kube, self.release = sandbox, sandbox.kube, sandbox.release
+        self.values = None
+        self.namespaces = []
+        self.cleanup = contextlib.ExitStack()
+
+    def configure(self, values, **options):
+        if values != self.values:
+            self.values = None
+            self.release.install(merged(SMALL, values), **options)
+            self.values = values
+
+    def reset(self):
+        self.cleanup.close()
+        kubelets = self.sandbox.kubelets
+        kubelets.foreign.clear()
+        while self.namespaces:
+            self.namespaces.pop().clear()
+        if self.values is not None and self.values.get("routing", "dedicated") == "dedicated":
+            free = 'gpupin_free_gpus{resource="nvidia.com/gpu"}'
+            wait_for("a quiet ledger", lambda: self.metrics().get(free) == 8 and not self.foreign())
+        double_booked, kubelets.double_booked = kubelets.double_booked, []
+        return double_booked
+
+    def metrics(self, component="scheduler", scheme="http"):
+        page = fetch(f"{scheme}://{self.release.service(component)}/metrics") or ""
+        samples = (s for family in text_string_to_metric_families(page) for s in family.samples)
+        return {series_name(sample): sample.value for sample in samples}
+
+    def total(self, prefix, component="scheduler", scheme="http"):
+        found = self.metrics(component, scheme)
+        return sum(value for name, value in found.items() if name.startswith(prefix))
+
+    def foreign(self):
+        return self.total("gpupin_foreign_gpus")
+
+    def busy(self, uuids):
+        """Put foreign load on just these devices, and wait until gpupin has seen it."""
+        self.sandbox.kubelets.foreign = dict.fromkeys(uuids, 80)
+        wait_for("readings of the load", lambda: self.foreign() == len(uuids))
+
+    def add(self, machine):
+        self.sandbox.add(machine)
+        self.cleanup.callback(self._remove, machine)
+
+    def _remove(self, machine):
+        for namespace in self.namespaces:
+            namespace.clear()
+        if machine.name in self.sandbox.kubelets.machines:
+            self.sandbox.remove(machine)
+        query = {"fieldSelector": f"spec.nodeName={machine.name}"}
+        for left in self.kube.items("/api/v1/pods", query):
+            path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**left["metadata"])
+            self.kube.delete(path, {"gracePeriodSeconds": 0})
+
+    def patch_node(self, machine, patch, undo):
+        self.kube.patch(f"{NODES}/{machine.name}", patch)
+        self.cleanup.callback(self.kube.patch, f"{NODES}/{machine.name}", undo)
+
+    def kubectl(self, *arguments, stdin=None):
+        return self.sandbox.run("kubectl", *arguments, stdin=stdin)
+
+    def apply(self, manifest):
+        """Apply until the end of the test."""
+        result = self.kubectl("create", "-f", "-", stdin=manifest)
+        assert result.returncode == 0, result.stderr
+        self.cleanup.callback(self.kubectl, "delete", "-f", "-", stdin=manifest)
+
+    def define(self, group, kind, plural, versions=("v1",), scope="Cluster"):
+        """A CRD that takes any content."""
+        schema = {
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        }
+        served = [
+            {"name": v, "served": True, "storage": v == versions[0], "schema": schema}
+            for v in versions
+        ]
+        spec = {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": served,
+        }
+        metadata = {"name": f"{plural}.{group}"}
+        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        self.apply(header | {"metadata": metadata, "spec": spec})
+        self.wait_for_api(group, versions[0], plural)
+
+    def wait_for_api(self, group, version, plural):
+        paths = (f"/apis/{group}", f"/apis/{group}/{version}/{plural}")
+        wait_for(f"{plural} to be served", lambda: all(map(self.kube.find, paths)))
+
+    def gpupin(self, *arguments, kubeconfig=None, **options):
+        env = {"KUBECONFIG": str(kubeconfig or self.sandbox.plane.kubeconfig)}
+        return CliRunner().invoke(main, list(arguments), env=env, catch_exceptions=False, **options)
+
+    def report(self, *arguments, **options):
+        return json.loads(self.gpupin(*arguments, "-o", "json", **options).stdout)
+
+    def user_of(self, namespace):
+        """The token and kubeconfig of someone who may list that namespace's pods, and no more."""
+        rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]}
+        scope, metadata = f"{RBAC}/namespaces/{namespace.name}", {"name": "reader"}
+        self.kube.create(f"{scope}/roles", {"metadata": metadata, "rules": [rule]})
+        subject = {"kind": "ServiceAccount", "name": "default", "namespace": namespace.name}
+        binding = {
+            "metadata": metadata,
+            "roleRef": {"kind": "Role", "name": "reader"},
+            "subjects": [subject],
+        }
+        self.kube.create(f"{scope}/rolebindings", binding)
+        path = f"/api/v1/namespaces/{namespace.name}/serviceaccounts/default/token"
+        token = self.kube.create(path, {"spec": {}})["status"]["token"]
+        file = self.sandbox.directory / f"{namespace.name}.kubeconfig"
+        self.sandbox.plane.write_kubeconfig(file, token, namespace.name)
+        may_list = ("--kubeconfig", file, "auth", "can-i", "list", "pods")
+        wait_for("the role to hold", lambda: self.kubectl(*may_list).returncode == 0)
+        return token, file
+
+    def serve(self, service, *flags, scheme="http", kubeconfig=None):
+        """Run a service by hand until the end of the test, and give its URL."""
+        address = f"127.0.0.1:{free_port()}"
+        command = [
+            sys.executable,
+            "-m",
+            "gpupin_cli",
+            "serve",
+            service,
+            "--listen",
+            address,
+            *flags,
+        ]
+        env = {"KUBECONFIG": str(kubeconfig or self.sandbox.plane.kubeconfig)}
+        process = Process(command, self.sandbox.directory / f"{service}-{address}.log", env)
+        self.cleanup.callback(process.stop)
+        process.wait_until(service, lambda: fetch(f"{scheme}://{address}/healthz"))
+        return f"{scheme}://{address}"
+
+    def crash(self, local_pod, container):
+        """Kill a container, and wait until its kubelet has started it again."""
+        process = local_pod.processes[container]
+        before = process.pid
+        process.signal_all(signal.SIGKILL)
+        wait_for(f"{container} to restart", lambda: process.pid != before and local_pod.ready)

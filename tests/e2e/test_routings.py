@@ -1,0 +1,178 @@
+"""Install, upgrade and uninstall for each routing. Doctor's look before installing is here too."""
+
+import base64
+
+import pytest
+import requests
+import yaml
+
+from gpupin.model import keys
+from gpupin.sources.nodes import NODES
+from sandbox.pods import pod
+from sandbox.processes import wait_for
+from tests.admission.admit import variable
+from tests.e2e.cluster import UNKNOWN, A, B, burst, counts, http, settled
+
+LEAN = {"dashboard": {"enabled": False}}
+
+
+@pytest.fixture
+def cluster(any_cluster):
+    """With gpupin not installed."""
+    if any_cluster.values is not None:
+        uninstall(any_cluster)
+    yield any_cluster
+    assert any_cluster.reset() == []
+
+
+def uninstall(cluster):
+    cluster.release.uninstall()
+    cluster.values = None
+
+
+def secret(cluster, name, directory):
+    data = {
+        n: base64.b64encode((directory / n).read_bytes()).decode()
+        for n in ("tls.crt", "tls.key", "ca.crt")
+    }
+    cluster.sandbox.namespace("gpupin")
+    cluster.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "namespace": "gpupin"},
+            "data": data,
+        }
+    )
+
+
+def upgrade_and_uninstall(cluster, team, values):
+    """Neither touches a running pod, and nothing of gpupin's is in the way afterwards."""
+    running = team.running()
+    cluster.configure(values | {"injection": "nri"})
+    assert (
+        variable(
+            wait_for(
+                "the webhook",
+                lambda: team.create(pod("nri", pin=A.uuids[0], schedulingGates=[{"name": "a/b"}])),
+            )
+        )
+        == "void"
+    )
+    uninstall(cluster)
+    assert team.running() == running
+    assert (
+        cluster.kubectl(
+            "get",
+            "clusterroles,mutatingwebhookconfigurations",
+            "-l",
+            "app.kubernetes.io/name=gpupin",
+        ).stdout
+        == ""
+    )
+    assert wait_for(
+        "a GPU pod to be let in", lambda: team.create(pod("after", pin=UNKNOWN, nodeName=A.name))
+    )
+
+
+def test_before_installing_doctor_lists_what_would_be_refused_or_collide(cluster, team):
+    for machine in (A, B):
+        labels = dict.fromkeys(keys.UUID_LABEL + uuid for uuid in machine.uuids)
+        cluster.kube.patch(
+            f"{NODES}/{machine.name}",
+            {"metadata": {"labels": labels, "annotations": {keys.INVENTORY: None}}},
+        )
+    for name, pin in (
+        ("one", A.uuids[0]),
+        ("two", A.uuids[0]),
+        ("fine", A.uuids[1]),
+        ("short", A.uuids[2][:12]),
+    ):
+        team.create(pod(name, pin=pin, nodeName=A.name))
+    wait_for("all to run", lambda: len(team.running()) == 4)
+    output = cluster.gpupin("doctor").stdout
+    assert "gpupin is not installed" in output
+    assert f"more than one holder: {team.name}/one, {team.name}/two" in output
+    assert (
+        output.count("would be refused"),
+        f"pod {team.name}/short would be refused" in output,
+    ) == (1, True)
+    assert len(cluster.reset()) == 1
+
+
+def test_dedicated_with_mixing_allowed(cluster, team):
+    values = LEAN | {"mixing": "allow"}
+    cluster.configure(values)
+    team.create(pod("pin", pin=A.uuids[0]))
+    assert team.wait_until_running("pin") == A.name
+    burst(team, counts(8))
+    assert sorted(settled(team).values()) == [A.name] * 4 + [B.name] * 4
+    # That is the price of `allow`: the kubelet may have picked the pinned device.
+    collided = bool(cluster.sandbox.kubelets.double_booked)
+    wait_for("the metric to agree", lambda: cluster.total("gpupin_collisions") == collided)
+    cluster.sandbox.kubelets.double_booked.clear()
+    upgrade_and_uninstall(cluster, team, values)
+
+
+def test_none_with_the_admins_own_certificate_and_cdi(cluster, team, tmp_path):
+    cluster.gpupin("certs", "--out", str(tmp_path), "--host", "gpupin-webhook.gpupin.svc")
+    secret(cluster, "own", tmp_path)
+    cluster.apply(
+        {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": "nvidia"},
+            "handler": "nvidia",
+        }
+    )
+    certificates = {
+        "source": "secret",
+        "secretName": "own",
+        "caBundle": (tmp_path / "ca.crt").read_text(),
+    }
+    values = LEAN | {"routing": "none", "injection": "cdi", "certificates": certificates}
+    cluster.configure(values)
+    spec = burst(team, [pod(name, pin=B.uuids[0]) for name in ("one", "two")])[0]["spec"]
+    assert (spec["schedulerName"], spec["runtimeClassName"]) == ("default-scheduler", "nvidia")
+    assert list(settled(team).values()) == [B.name]
+    assert cluster.gpupin("doctor").exit_code == 0
+    upgrade_and_uninstall(cluster, team, values)
+
+
+def test_the_default_scheduler_over_mutual_tls(cluster, team, tmp_path):
+    hosts = [f"--host={cluster.sandbox.plane.network}.{last}" for last in range(1, 128)]
+    cluster.gpupin("certs", "--out", str(tmp_path), *hosts)
+    secret(cluster, "gpupin-extender-tls", tmp_path)
+    values = LEAN | {"routing": "default-scheduler"}
+    cluster.sandbox.kubelets.foreign = dict.fromkeys(A.uuids + B.uuids[:1], 80)
+    cluster.configure(values)
+    url = f"https://{cluster.release.service('extender')}"
+    wait_for("readings", lambda: cluster.total("gpupin_foreign_gpus", "extender", "https") == 5)
+    burst(team, counts(5))
+    team.wait_until_waiting("job-0", f"Insufficient {keys.MANAGED_RESOURCE}")
+    assert "does not call the extender" in cluster.gpupin("doctor").stdout
+
+    printed = cluster.gpupin(
+        "scheduler-config",
+        "--routing=default-scheduler",
+        f"--extender-url={url}",
+        f"--tls-directory={tmp_path}",
+    )
+    configuration = yaml.safe_load(printed.stdout)
+    configuration["extenders"][0]["nodeCacheCapable"] = False  # the chart runs the other form
+    cluster.sandbox.plane.run_scheduler(configuration)
+    cluster.cleanup.callback(cluster.sandbox.plane.run_scheduler, {})
+    wait_for("three to run", lambda: len(team.running()) >= 3)
+    assert list(settled(team).values()) == [B.name] * 3
+
+    trust = {"verify": str(tmp_path / "ca.crt"), "json": {}}
+    assert http("POST", f"{url}/bind", **trust).status_code == 403
+    cluster.gpupin("certs", "--out", str(tmp_path / "other"))
+    with pytest.raises(requests.ConnectionError):
+        http(
+            "POST",
+            f"{url}/bind",
+            cert=(tmp_path / "other/client.crt", tmp_path / "other/client.key"),
+            **trust,
+        )
+    upgrade_and_uninstall(cluster, team, values)
