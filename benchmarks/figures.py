@@ -1,0 +1,41 @@
+"""Medians with their spread, and what a process costs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+
+
+def spread(values: Sequence[float], unit: str = "") -> str:
+    def short(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    return f"{short(median(values))}{unit} ({short(min(values))} to {short(max(values))})"
+
+
+def report(
+    name: str, ours: Sequence[float], baseline: Sequence[float], unit: str, reach: str
+) -> None:
+    """The ratio is taken run by run, since each run has its own baseline beside it."""
+    ratios = [a / b for a, b in zip(ours, baseline, strict=True)]
+    print(
+        f"| {name} | {spread(ours, unit)} | {spread(baseline, unit)} | {spread(ratios)} | {reach} |"
+    )
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[min(len(values) - 1, int(len(values) * share))]
+
+
+def memory_mb(pid: int, field: str = "VmRSS") -> float:
+    """Of gunicorn's master and its worker together. Pages that they share count twice."""
+    return sum(int(status[field].split()[0]) for status in _family(pid)) * 1024 / 1e6
+
+
+def _family(pid: int) -> Iterator[dict[str, str]]:
+    for path in Path("/proc").glob("[0-9]*/status"):
+        try:
+            status = dict(line.split(":", 1) for line in path.read_text().splitlines())
+        except OSError:
+            continue
+        if pid in (int(status["Pid"]), int(status["PPid"])):
+            yield status

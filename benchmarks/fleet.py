@@ -1,0 +1,64 @@
+"""Many nodes, labelled by the agent's code but with no agent or kubelet of their own."""
+
+import signal
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from gpupin.sources.kube import Json
+from gpupin.sources.nodes import NODES, WireNode
+from node_agent.nvml import Look
+from node_agent.publish import metadata_patch
+from sandbox.cluster import Sandbox
+from sandbox.hardware import A100, Machine
+from sandbox.processes import Process, fetch
+from sandbox.release import merged
+
+# One of each, since a standby on the same two cores would only take time from the leader.
+LEAN = {
+    "webhook": {"replicas": 1},
+    "scheduler": {"replicas": 1},
+    "agent": {"enabled": False},
+    "dashboard": {"enabled": False},
+}
+# At its default of 50 calls a second, the stock scheduler would measure only that limit.
+UNTHROTTLED = {"clientConnection": {"qps": 5000, "burst": 5000}}
+
+
+def machines(count: int) -> list[Machine]:
+    return [Machine(f"node-{number:04}").add(A100, 8) for number in range(count)]
+
+
+def labelled_node(machine: Machine) -> Json:
+    return merged(machine.node(), {"metadata": metadata_patch(Look(machine.gpus), WireNode())})
+
+
+def create_all(sandbox: Sandbox, path: str, manifests: Iterable[Json]) -> None:
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda manifest: sandbox.kube.create(path, manifest, timeout=60), manifests))
+
+
+def add_nodes(sandbox: Sandbox, fleet: Iterable[Machine]) -> None:
+    create_all(sandbox, NODES, map(labelled_node, fleet))
+
+
+def delete_all(sandbox: Sandbox, path: str) -> None:
+    sandbox.kube.delete(path, {"gracePeriodSeconds": 0}, timeout=120)
+
+
+def extender_metric(sandbox: Sandbox, name: str) -> float | None:
+    page = fetch(f"http://{sandbox.release.service('scheduler')}/metrics")
+    lines = (line for line in (page or "").splitlines() if line.startswith(name))
+    return sum(float(line.split()[-1]) for line in lines) if page else None
+
+
+@contextmanager
+def frozen(*processes: Process) -> Iterator[None]:
+    """Keep processes that are not being measured off the CPUs."""
+    for process in processes:
+        process.signal_all(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.signal_all(signal.SIGCONT)

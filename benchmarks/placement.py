@@ -1,0 +1,127 @@
+"""What placement gains: one seeded stream of jobs, on each of three schedulers."""
+
+import heapq
+import random
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import median
+
+from benchmarks import fleet
+from benchmarks.chart import bar_chart
+from benchmarks.figures import spread
+from gpupin.model import keys
+from gpupin.sources.kube import Json
+from sandbox.cluster import Sandbox
+from sandbox.hardware import Machine
+from sandbox.namespace import Namespace
+from sandbox.pods import pod, waits_because
+from sandbox.processes import wait_for
+
+SIZES = {1: 0.45, 2: 0.25, 4: 0.15, 8: 0.15}
+LOAD = 0.6  # of all GPUs, if every job started
+PACKING = {"type": "MostAllocated", "resources": [{"name": keys.GPU_RESOURCE, "weight": 1}]}
+PROFILES = [
+    {"schedulerName": "default-scheduler"},
+    {
+        "schedulerName": "packer",
+        "pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": PACKING}}],
+    },
+]
+SCHEDULERS = {
+    "gpupin": keys.SCHEDULER_NAME,
+    "stock": "default-scheduler",
+    "stock, MostAllocated": "packer",
+}
+MEASURES = (
+    "Pods put on a node with too few free GPUs",
+    "8-GPU jobs that start at once on free GPUs",
+)
+
+
+def run(runs: int, tiny: bool, chart: Path | None = None) -> None:
+    machines, jobs = (fleet.machines(4), 12) if tiny else (fleet.machines(25), 400)
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in SCHEDULERS}
+    with Sandbox() as sandbox:
+        sandbox.kubelets.machines.update({machine.name: machine for machine in machines})
+        sandbox.kubelets.lucky = False
+        fleet.add_nodes(sandbox, machines)
+        sandbox.plane.run_scheduler(fleet.UNTHROTTLED | {"profiles": PROFILES})
+        sandbox.release.install(fleet.LEAN)
+        namespace = sandbox.namespace("bench", {keys.MODE: "off"})
+        uuids = [uuid for machine in machines for uuid in machine.uuids]
+        for seed in range(runs):
+            busy = random.Random(seed).sample(uuids, len(uuids) // 10)
+            for foreign in ([], busy):
+                sandbox.kubelets.foreign = dict.fromkeys(foreign, 80)
+                _wait_for_free(sandbox, len(uuids) - len(foreign))
+            for name, scheduler in SCHEDULERS.items():
+                results[name].append(_play(sandbox, namespace, machines, scheduler, seed, jobs))
+
+    print(f"\n| Scheduler | {' | '.join(MEASURES)} |\n|---|---|---|")
+    columns = {name: list(zip(*rows, strict=True)) for name, rows in results.items()}
+    for name, (misplaced, started) in columns.items():
+        print(f"| {name} | {spread(misplaced, '%')} | {spread(started, '%')} |")
+    if chart:
+        panels = {
+            m: {name: median(c[at]) for name, c in columns.items()} for at, m in enumerate(MEASURES)
+        }
+        chart.write_text(bar_chart(panels))
+
+
+def _wait_for_free(sandbox: Sandbox, free: int) -> None:
+    def is_there() -> bool:
+        return (
+            fleet.extender_metric(sandbox, "gpupin_free_gpus") == free
+            and fleet.extender_metric(sandbox, "gpupin_foreign_gpus")
+            == len(sandbox.kubelets.foreign)
+            and fleet.extender_metric(sandbox, "gpupin_unmeasured_nodes") == 0
+        )
+
+    wait_for("readings", is_there)
+
+
+def _play(
+    sandbox: Sandbox,
+    namespace: Namespace,
+    machines: list[Machine],
+    scheduler: str,
+    seed: int,
+    jobs: int,
+) -> tuple[float, float]:
+    """One job arrives per step. One that cannot start at once leaves."""
+    dice = random.Random(seed)
+    mean_life = LOAD * 8 * len(machines) / sum(size * share for size, share in SIZES.items())
+    idle = {m.name: sum(uuid not in sandbox.kubelets.foreign for uuid in m.uuids) for m in machines}
+    ends: list[tuple[float, str, str, int]] = []
+    tally: Counter[str] = Counter()
+    for step in range(jobs):
+        while ends and ends[0][0] <= step:
+            _, name, node, size = heapq.heappop(ends)
+            fleet.delete_all(sandbox, f"{namespace.path}/{name}")
+            idle[node] += size
+        name, life = f"job-{step}", dice.expovariate(1 / mean_life)
+        (size,) = dice.choices(list(SIZES), list(SIZES.values()))
+        namespace.create(pod(name, gpus=size, schedulerName=scheduler))
+        node = _outcome(namespace, name)["spec"].get("nodeName")
+        tally["large"] += size == 8
+        if node:
+            tally.update(placed=1, misplaced=idle[node] < size, started=size == 8 == idle[node])
+            idle[node] -= size
+            heapq.heappush(ends, (step + life, name, node, size))
+        else:
+            fleet.delete_all(sandbox, f"{namespace.path}/{name}")
+    fleet.delete_all(sandbox, namespace.path)
+    return 100 * tally["misplaced"] / tally["placed"], 100 * tally["started"] / max(
+        1, tally["large"]
+    )
+
+
+def _outcome(namespace: Namespace, name: str) -> Json:
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        time.sleep(0.005)
+        found = namespace.get(name)
+        if found["spec"].get("nodeName") or "nodes are available" in waits_because(found):
+            return found
+    raise TimeoutError(f"no scheduler took up {name}")
