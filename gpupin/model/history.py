@@ -78,11 +78,20 @@ class History:
         return sorted(busy, key=lambda series: (self.busy[series].at, series))[: release.devices]
 
     def _saw_idle(self, series: str) -> None:
-        if self.busy.pop(series, None):
-            for release in self.releases:
-                if series in release.suspects:
-                    release.suspects -= {series}
-                    release.devices = max(0, release.devices - 1)
+        if series not in self.busy:
+            return
+        suspecting = [release for release in self.releases if series in release.suspects]
+        # One device has gone quiet, so one echo has faded: that of the surest release.
+        owing = (release for release in suspecting if release.devices)
+        if surest := min(owing, key=lambda release: len(release.suspects), default=None):
+            # Which suspect was the echo was a guess. If wrong, the two onsets were swapped.
+            guessed = self._echoes_of(surest, self.busy)
+            if series not in guessed:
+                self.busy[guessed[0]] = self.busy[series]
+            surest.devices -= 1
+        for release in suspecting:
+            release.suspects -= {series}
+        del self.busy[series]
 
     def _saw_busy(self, series: str, onset: Onset) -> None:
         self.busy[series] = onset

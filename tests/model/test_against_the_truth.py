@@ -6,7 +6,7 @@ The assumptions that it makes are those under "Weakest assumptions" in docs/sche
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
 from gpupin.settings import Mixing
@@ -89,6 +89,18 @@ class Truth(RuleBasedStateMachine):
         self.world.end(name)
         self.remember()
 
+    @precondition(lambda self: self.counts)
+    @rule(which=st.integers(0, 10), amount=st.integers(1, 6), late=st.integers(0, LAG))
+    def a_job_makes_way_for_the_next(self, which, amount, late):
+        self.calm_down()
+        self.a_pod_ends(sorted(self.pods).index(sorted(self.counts)[which % len(self.counts)]))
+        self.a_reading_arrives(after=1, late=late)
+        self.a_count_arrives(amount)
+
+    @invariant()
+    def no_more_is_offered_than_is_free(self):
+        assert self.world.free("n") <= len(set(DEVICES) - self.counted() - self.shown)
+
     @rule(where=device, on_a_calm_node=st.booleans())
     def foreign_load_starts(self, where, on_a_calm_node):
         if where in self.foreign | self.counted() | self.pinned():
@@ -143,4 +155,4 @@ class Truth(RuleBasedStateMachine):
 
 
 TestTruth = Truth.TestCase
-TestTruth.settings = settings(max_examples=400, stateful_step_count=50)
+TestTruth.settings = settings(max_examples=1000, stateful_step_count=50)

@@ -109,6 +109,32 @@ def test_a_count_that_takes_over_a_busy_device_explains_it(world):
     assert world.free("n") == 3
 
 
+@pytest.mark.parametrize("taken_over", [0, 1])
+def test_one_device_going_idle_settles_only_one_of_two_ended_counts(world, taken_over):
+    world.run("a", "n", gpus=1)
+    world.run("b", "n", gpus=1)
+    world.read("n", busy=[0, 1], after=60)
+    world.end("a")
+    world.run("next", "n", gpus=1)
+    world.end("b")
+    world.read("n", busy=[taken_over])
+    world.read("n", busy=[taken_over], after=60)
+    assert world.free("n") == 3
+
+
+@pytest.mark.parametrize("taken_over", [0, 1])
+def test_a_wrong_guess_at_whose_device_was_taken_over_strands_nothing(world, taken_over):
+    world.run("a", "n", gpus=1)
+    world.run("b", "n", gpus=1)
+    world.read("n", busy=[0, 1], after=60)
+    world.end("a")
+    world.run("next", "n", gpus=1)
+    world.read("n", busy=[0, 1], after=60)
+    world.end("b")
+    world.read("n", busy=[taken_over], after=60)
+    assert world.free("n") == 3
+
+
 def test_the_end_of_a_count_does_not_excuse_foreign_load_beside_it(world):
     world.run("job", "n", gpus=1)
     world.read("n", busy=[0, 3], after=60)
