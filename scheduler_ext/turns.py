@@ -51,7 +51,7 @@ class Turns:
 
     def need_renewal(self, now: float) -> bool:
         turns = (turn for on_node in self.on.values() for turn in on_node.values())
-        return any(now - t.since > HOLD_SECONDS / 3 and not t.pod.locked_out for t in turns)
+        return any(now - turn.since > HOLD_SECONDS / 3 for turn in turns)
 
 
 def _overtakes(pod: Pod, waiter: Pod, account: Account) -> bool:

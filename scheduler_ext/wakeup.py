@@ -63,7 +63,9 @@ class Waiting:
         return self._owed
 
     def woken(self, now: float) -> None:
+        """All who waited at `now` are tried again, and filter tells us of those that still wait."""
         self._owed, self._woken_at = False, now
+        self.pods = {uid: waiter for uid, waiter in self.pods.items() if waiter.since > now}
 
     def _any_fits(self, changed: set[str], now: float) -> bool:
         # Among pods that ask for the same, the one with the best claim to a turn speaks for all.

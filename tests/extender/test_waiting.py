@@ -23,7 +23,8 @@ def world():
 
 def wakes(world):
     due = world.waiting.due(world.now)
-    world.waiting.woken(world.now) if due else None
+    if due:
+        world.waiting.woken(world.now)
     return due
 
 
@@ -96,6 +97,23 @@ def test_the_scheduler_is_woken_once_and_only_when_a_waiting_pod_fits(world):
     assert wakes(world)
     world.read("n", busy=[0])
     assert not wakes(world)
+
+
+def test_a_pod_that_now_waits_for_something_else_causes_no_more_wake_ups(world):
+    world.read("n", busy=[0, 1, 2, 3])
+    refuse(world, "short-of-cpu", gpus=1)
+    world.read("n")
+    assert wakes(world)
+    world.run("other", "n", gpus=1)
+    assert not wakes(world)
+
+
+def test_a_pin_that_has_got_past_the_lock_still_has_its_turn_renewed(world):
+    world.read("n", busy=[0])
+    pod = replace(world.pend("pin", pin=UUID), locked_out=True)  # as the scheduler last saw it
+    world.placement.filter(pod, ["n"], world.now)
+    world.wait(HOLD_SECONDS / 2)
+    assert wakes(world)
 
 
 def test_a_wake_up_that_could_not_be_written_stays_due(world):
