@@ -76,7 +76,7 @@ class Source:
         result = []
         for at, (uuid, home) in enumerate(self.home.items()):
             holder = f"pod-{home * PODS_PER_NODE + at % GPU_PODS_PER_NODE:012}"
-            labels: dict[str, str] = {
+            labels = {
                 "Hostname": f"node-{home:04}",
                 "modelName": "NVIDIA A100-SXM4-40GB",
                 "namespace": "gpu-operator",
@@ -84,12 +84,8 @@ class Source:
                 "exported_namespace": "team",
                 "exported_pod": holder,
             }
-            result.append(
-                {
-                    "metric": {"UUID": uuid} | ({} if brief else labels),
-                    "value": [0, str(value(at))],
-                }
-            )
+            metric = {"UUID": uuid} if brief else {"UUID": uuid, **labels}
+            result.append({"metric": metric, "value": [0, str(value(at))]})
         return json.dumps({"status": "success", "data": {"result": result}}).encode()
 
     def _pod(self, at: int) -> bytes:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from gpupin.errors import GpupinError
-from gpupin.model.text import printable
+from gpupin.model.text import printable, quoted
 from gpupin_cli import options, output
 
 if TYPE_CHECKING:
@@ -35,13 +35,17 @@ def explain(pod: str | None, filename: BinaryIO | None, **flags: Any) -> None:
 
     if (pod is None) == (filename is None):
         raise click.UsageError("Give either a pod's name or -f FILE.")
-    manifests = []
+    manifests, skipped = [], []
     if filename:
         name = getattr(filename, "name", "<stdin>")
-        manifests = list(filter(pod_of, read_manifests(filename.read(MAX_BYTES + 1), name)))
+        documents = read_manifests(filename.read(MAX_BYTES + 1), name)
+        manifests = list(filter(pod_of, documents))
+        kinds = sorted({each["kind"] for each in documents if not pod_of(each)})
+        skipped = [f"skipped kind {quoted(kind)}, which has no pod" for kind in kinds]
         if not manifests:
-            raise GpupinError(f"{name} has no Pod, and no workload with a pod template")
+            raise GpupinError("; ".join([f"{name} has no Pod and no workload", *skipped]))
     snapshot = Snapshot(flags, with_labels=True)
+    snapshot.notes += skipped
     explainer = Explainer(snapshot)
     explanations = [explainer.explain(each) for each in manifests or [explainer.fetch(str(pod))]]
 

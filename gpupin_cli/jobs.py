@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from gpupin_cli.snapshot import Snapshot
 
 
+def _some_devices(row: Any) -> str:
+    more = len(row.devices) - 2
+    return ",".join(uuid[:12] for uuid in row.devices[:2]) + (f" +{more}" if more > 0 else "")
+
+
 def _status(row: Any) -> str:
     if row.idle:
         return f"idle: {row.average_percent:.0f}% use, {row.average_memory_percent:.0f}% memory"
@@ -24,7 +29,7 @@ COLUMNS: output.Columns = {
     "OWNER": lambda row: row.owner,
     "NODE": lambda row: row.node,
     "GPUS": lambda row: row.holds and f"{row.gpus} ({row.holds})",
-    "DEVICES": lambda row: ",".join(uuid[:12] for uuid in row.devices),
+    "DEVICES": _some_devices,
     "USE": lambda row: output.percent(row.percent),
     "MEMORY": lambda row: output.gib(row.memory_used_mib),
     "STATUS": _status,
@@ -35,8 +40,6 @@ WIDE: output.Columns = {"DEVICES": lambda row: ",".join(row.devices)}
 @click.command()
 @options.option("--node", help="Every pod on this node, GPU or not, from all namespaces.")
 @options.option("--idle", is_flag=True, help="Only the jobs that hardly use their GPUs.")
-@options.namespace
-@options.option("-A", "--all-namespaces", is_flag=True, help="As for kubectl.")
 @options.view
 @options.idle
 def jobs(node: str | None, idle: bool, all_namespaces: bool, **flags: Any) -> None:

@@ -137,7 +137,9 @@ install_namespace = option(
     help="Where the chart is installed. Its settings are the defaults of the flags below.",
 )
 ledger = flags_for(LedgerSettings, PrometheusSettings)
-view = combine(output, cluster, install_namespace, ledger)
+# Commands that show no pods take these too, and ignore them, as kubectl does for nodes.
+scope = combine(namespace, option("-A", "--all-namespaces", is_flag=True, help="As for kubectl."))
+view = combine(output, scope, cluster, install_namespace, ledger)
 admission = flags_for(AdmissionSettings)
 admission_and_ledger = flags_for(AdmissionSettings, LedgerSettings, PrometheusSettings)
 placement = flags_for(PlacementSettings)

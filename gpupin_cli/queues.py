@@ -22,6 +22,7 @@ WIDE: output.Columns = {"BORROWED": lambda row: row[2] and row[2].borrowed}
 
 @click.command()
 @options.output
+@options.scope
 @options.cluster
 def queues(**flags: Any) -> None:
     """Show Kueue's ClusterQueues and their GPU quotas."""

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import msgspec
 
 from gpupin.model import keys
-from gpupin.settings import AdmissionSettings
+from gpupin.settings import AdmissionSettings, Injection
 from gpupin.sources.kube import Json
 from gpupin.sources.pods import WirePod
-from webhook.case import Devices, Namespace, Objection, container, refuse
+from webhook.case import Case, Devices, Namespace, Objection, container, refuse, warn
 from webhook.decide import open_case
+from webhook.edits.injection import CDI_KIND, qualified
 from webhook.edits.variable import set_variable, settle_variable
 from webhook.patch import diff
 from webhook.rules.visibility import sees_only_its_own
@@ -61,17 +62,22 @@ def decide_ephemeral(
     ]
     case.asks = [ask for ask, _ in added]
 
-    def within_the_pod() -> Iterator[Objection]:
-        for ask in case.asks:
-            for uuid in set(ask.variable.uuids + ask.annotation.uuids) - set(case.demand.pins):
-                yield refuse(
-                    f"ephemeral {container(ask)} pins {uuid}, which its pod does not.\n"
-                    "Pin it in a pod of its own."
-                )
-
-    objections = [*lists_parse(case), *sees_only_its_own(case), *within_the_pod()]
+    objections = [*lists_parse(case), *sees_only_its_own(case), *_within_its_pod(case)]
     for ask, raw in added:
-        if ask.variable.uuids:
-            set_variable(raw, ask.variable.text)
+        if pins := ask.variable.uuids:
+            by_cdi = settings.injection is Injection.CDI
+            set_variable(raw, qualified(pins, CDI_KIND) if by_cdi else ask.variable.text)
         settle_variable(ask, raw, isolated=namespace.isolated)
     return Verdict.of(objections, namespace.mode, diff(manifest, case.manifest))
+
+
+def _within_its_pod(case: Case) -> Iterator[Objection]:
+    for ask in case.asks:
+        for uuid in set(ask.variable.uuids + ask.annotation.uuids) - set(case.demand.pins):
+            yield refuse(
+                f"ephemeral {container(ask)} pins {uuid}, which its pod does not.\n"
+                "Pin it in a pod of its own."
+            )
+        injection = case.settings.injection
+        if ask.variable.uuids and injection in (Injection.NRI, Injection.DRA):
+            yield warn(f"ephemeral {container(ask)} may get no GPU with {injection} injection")

@@ -169,13 +169,15 @@ class Kube:
     def _load_credentials(self) -> None:
         configuration = Configuration()
         path = self._kubeconfig or os.environ.get("KUBECONFIG")
-        default = Path("~/.kube/config").expanduser()
+        # pathlib would raise for a container's user, who may have no home or none to enter.
+        default = os.path.expanduser("~/.kube/config")  # noqa: PTH111
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not os.access(default, os.F_OK)
         try:
-            if not path and not default.exists() and "KUBERNETES_SERVICE_HOST" in os.environ:
+            if in_pod and not path:
                 config.load_incluster_config(configuration)
                 self.namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
             else:
-                path = path or str(default)
+                path = path or default
                 config.load_kube_config(path, self._context, configuration, persist_config=False)
                 merged = config.kube_config.KubeConfigMerger(path).config
                 name = self._context or merged["current-context"]

@@ -6,7 +6,7 @@ import jsonpatch
 import pytest
 
 from gpupin.model import keys
-from gpupin.settings import AdmissionSettings
+from gpupin.settings import AdmissionSettings, Injection
 from sandbox.pods import container, pod
 from tests.admission.admit import CATALOGUE, A, B, admitted, env, variable, verdict
 from tests.builders import SHARED
@@ -69,13 +69,13 @@ def test_a_finalizer_can_be_removed_from_a_pod_whose_gpu_is_gone():
     assert (found.refusals, found.patch) == ([], [])
 
 
-def debug(debugger, *, isolated):
-    before = admitted(pod(pin=A)) | {}
+def debug(debugger, *, isolated, **settings):
+    before = admitted(pod(pin=A))
     before["spec"]["ephemeralContainers"] = [container("older", pin="all")]
     after = copy.deepcopy(before)
     after["spec"]["ephemeralContainers"].append(debugger)
     namespace = Namespace("team", isolated=isolated)
-    found = decide_ephemeral(after, before, namespace, CATALOGUE, AdmissionSettings())
+    found = decide_ephemeral(after, before, namespace, CATALOGUE, AdmissionSettings(**settings))
     return found, jsonpatch.apply_patch(after, found.patch)
 
 
@@ -84,6 +84,13 @@ def test_a_debug_container_may_see_its_pods_devices_and_no_others():
     assert (
         "which its pod does not" in debug(container("debug", pin=B), isolated=False)[0].refusals[0]
     )
+
+
+def test_a_debug_containers_pin_follows_the_injection_where_it_can():
+    _, result = debug(container("debug", pin=A), isolated=False, injection=Injection.CDI)
+    assert variable(result, 1, "ephemeralContainers") == f"runtime.nvidia.com/gpu={A}"
+    found, _ = debug(container("debug", pin=A), isolated=False, injection=Injection.NRI)
+    assert "may get no GPU" in found.warnings[0]
 
 
 def test_in_isolation_a_debug_container_gets_void_and_may_not_ask_for_all():

@@ -1,3 +1,4 @@
+import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from sandbox.processes import wait_for
 from tests.admission.admit import env, variable
 from tests.builders import SHARED, gpus
 from tests.e2e.cluster import MIG, UNKNOWN, A, B, burst, settled
+from tests.e2e.servers import Handler, https_server
 
 STRATEGIC = "application/strategic-merge-patch+json"
 
@@ -127,6 +129,52 @@ def test_a_lock_cannot_be_forged_or_dropped(cluster, team):
         with pytest.raises(ApiError, match="is part of the pod's GPU pin"):
             cluster.kube.patch(f"{team.path}/{path}", {"metadata": change})
     assert cluster.kube.patch(f"{team.path}/train", {"metadata": {"labels": {"app": "x"}}})
+
+
+def test_a_later_webhook_cannot_drop_the_affinity(cluster, team, tmp_path):
+    class Meddler(Handler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
+            patch = base64.b64encode(b'[{"op": "remove", "path": "/spec/affinity"}]').decode()
+            response = {
+                "uid": request["uid"],
+                "allowed": True,
+                "patchType": "JSONPatch",
+                "patch": patch,
+            }
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            header = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+            self.wfile.write(json.dumps(header | {"response": response}).encode())
+
+    url = cluster.cleanup.enter_context(https_server(Meddler, tmp_path))
+    entry = {
+        "name": "meddler.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "reinvocationPolicy": "IfNeeded",
+        "clientConfig": {
+            "url": url,
+            "caBundle": base64.b64encode((tmp_path / "ca.crt").read_bytes()).decode(),
+        },
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
+        "rules": [
+            {
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "resources": ["pods"],
+                "operations": ["CREATE"],
+            }
+        ],
+    }
+    header = {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+    }
+    cluster.apply(header | {"metadata": {"name": "z-runs-last"}, "webhooks": [entry]})
+    refusal = wait_for("a refusal", lambda: try_out(cluster, team, pod(pin=A.uuids[0])).stderr)
+    assert "changed after gpupin had set it (/spec/affinity)" in refusal
 
 
 def test_namespace_modes(cluster, new_namespace):

@@ -87,7 +87,7 @@ def test_explain(cluster, team, scene, tmp_path):
     ("arguments", "stdin", "words"),
     [
         (["explain", "absent"], None, 'no pod "absent" in namespace default'),
-        (["explain", "-f-"], "kind: Service", "has no Pod"),
+        (["explain", "-f-"], "kind: pod", 'skipped kind "pod"'),
         (
             ["explain", "-f-"],
             "kind: Pod\nspec: {containers: [{env: x}]}",

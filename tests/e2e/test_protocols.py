@@ -5,10 +5,12 @@ import ssl
 from datetime import timedelta
 
 import pytest
+from kubernetes.config import incluster_config
 
 from certs.files import write_mutual_tls
 from gpupin.model import keys
 from gpupin.model.directory import Directory
+from gpupin.settings import Injection
 from gpupin.sources import tables
 from gpupin.sources.kube import Kube
 from gpupin.sources.nodes import NODES
@@ -17,6 +19,7 @@ from sandbox.pods import pod
 from sandbox.processes import fetch, wait_for
 from tests.e2e.cluster import UNKNOWN, A, B, http
 from tests.e2e.wire import FaultyWire
+from webhook.cluster import Cluster
 
 
 @pytest.fixture
@@ -148,3 +151,30 @@ def test_a_rotated_token_is_picked_up(cluster, tmp_path):
     kube = Kube(str(plane.write_kubeconfig(tmp_path / "kubeconfig", "expired")))
     plane.write_kubeconfig(tmp_path / "kubeconfig", plane.token)
     assert kube.get(f"{NODES}/{A.name}")["kind"] == "Node"
+
+
+def test_in_a_pod_the_service_account_is_used(cluster, team, tmp_path, monkeypatch):
+    plane = cluster.sandbox.plane
+    (tmp_path / "token").write_text(cluster.user_of(team)[0])
+    (tmp_path / "namespace").write_text(team.name)
+    monkeypatch.setattr("gpupin.sources.kube.SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.directory / "ca.crt"))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    kube = Kube()
+    assert (kube.namespace, kube.items(team.path)) == (team.name, [])
+
+
+def test_a_node_list_that_is_too_old_is_not_trusted(cluster, monkeypatch):
+    wire = FaultyWire(cluster, cluster.sandbox.plane.kubeconfig)
+    view = Cluster(Kube(str(wire.kubeconfig)), Injection.ENV)
+    view.start()
+    cluster.cleanup.callback(lambda: [watch.stop() for watch in view._watches])
+    wait_for("the list", lambda: not view.problem())
+    wire.cut()
+    assert view.problem() is None, "a short outage is ridden out"
+    monkeypatch.setattr("webhook.cluster.MAX_AGE_SECONDS", 0.5)
+    assert "cannot watch" in wait_for("the list to age", view.problem)

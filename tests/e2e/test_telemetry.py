@@ -2,24 +2,21 @@
 
 import base64
 import json
-import ssl
 import threading
 import time
 from contextlib import ExitStack
-from datetime import timedelta
-from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
 
-from certs.files import write_mutual_tls
 from gpupin.errors import GpupinError, PrometheusError
 from gpupin.settings import LedgerSettings, PrometheusSettings
 from gpupin.sources.dcgm import Dcgm
 from sandbox.processes import fetch, wait_for
 from sandbox.programs import programs
-from sandbox.telemetry import Exporter, Prometheus, QuietServer, scrape_job
+from sandbox.telemetry import Exporter, Prometheus, scrape_job
 from tests.builders import ROOT, gpus, real_file
+from tests.e2e.servers import Handler, https_server
 
 U = gpus("n", 8).uuids
 USED, UTIL, ENGINE = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
@@ -126,10 +123,9 @@ def test_a_dead_exporters_last_samples_go_stale_by_their_age(prometheus):
 @pytest.fixture
 def gateway(prometheus, tmp_path):
     """What stands before a Thanos querier or Mimir: TLS, a path prefix, a login and a tenant."""
-    write_mutual_tls(tmp_path, ["127.0.0.1"], timedelta(days=1))
     state, done = SimpleNamespace(login=None, queries=0), threading.Event()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Gateway(Handler):
         def do_GET(self):
             state.queries += 1
             _, prefix, path = self.path.split("/", 2)
@@ -146,22 +142,13 @@ def gateway(prometheus, tmp_path):
             body = fetch(f"{prometheus.url}/{path}") if prefix == "prometheus" else "<html>Log in"
             self.wfile.write(body.encode() if allowed else b"Forbidden")
 
-        def log_message(self, *arguments):
-            pass
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
-    with QuietServer(("127.0.0.1", 0), Handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        state.url = f"https://127.0.0.1:{server.server_port}"
+    with https_server(Gateway, tmp_path) as state.url:
         state.settings = {
             "prometheus_ca_file": str(tmp_path / "ca.crt"),
             "prometheus_header": ("X-Scope-OrgID: a b",),
         }
         yield state
         done.set()
-        server.shutdown()
 
 
 def test_a_bearer_token_that_rotates(gateway, tmp_path):

@@ -40,22 +40,22 @@ def _inject(case: Case, ask: Ask, container: Json) -> None:
         if case.injection is Injection.DRA:
             manifest.erase(case.manifest, key)
         else:
-            manifest.write(case.manifest, key, _qualified(ask.annotation.text.split(","), NRI_KIND))
+            manifest.write(case.manifest, key, qualified(ask.annotation.text.split(","), NRI_KIND))
 
     match case.injection:
         case Injection.ENV:
             set_variable(container, ask.variable.text if ask.variable.uuids else ",".join(ask.pins))
         case Injection.CDI:
-            set_variable(container, _qualified(ask.pins, CDI_KIND))
+            set_variable(container, qualified(ask.pins, CDI_KIND))
         case Injection.NRI:
             if not ask.annotation.uuids:
                 name = f"{keys.NRI_ANNOTATION}/container.{ask.container}"
-                value = _qualified(ask.pins, NRI_KIND)
+                value = qualified(ask.pins, NRI_KIND)
                 manifest.write(case.manifest, ("metadata", "annotations", name), value)
             set_variable(container, "void")  # unset, it would leave an image's `all` in force
         case Injection.DRA:
             remove_variable(container)
 
 
-def _qualified(names: Iterable[str], kind: str) -> str:
+def qualified(names: Iterable[str], kind: str) -> str:
     return ",".join(name if "=" in name else kind + name for name in names)

@@ -1,0 +1,142 @@
+"""What the chart renders. The end-to-end tests run it."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from gpupin import __version__
+from gpupin.settings import (
+    AdmissionSettings,
+    IdleSettings,
+    LedgerSettings,
+    PrometheusSettings,
+    Routing,
+)
+from gpupin_cli.snapshot import EXEMPT_BY_DEFAULT
+from sandbox.processes import fetch, wait_for
+from sandbox.programs import programs
+from sandbox.release import CHART
+from sandbox.telemetry import Exporter, Prometheus, scrape_job
+from scheduler_ext.configuration import scheduler_configuration
+
+
+def helm(*flags):
+    command = [programs() / "helm", "template", "gpupin", CHART, "-n", "gpupin", *flags]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def render(*flags):
+    result = helm("--kube-version=v1.33.4-eks-1", *flags)
+    assert result.returncode == 0, result.stderr
+    return {
+        (found["kind"], found["metadata"]["name"]): found
+        for found in yaml.safe_load_all(result.stdout)
+        if found
+    }
+
+
+def containers(objects):
+    workloads = (
+        found for (kind, _), found in objects.items() if kind in ("Deployment", "DaemonSet")
+    )
+    return {
+        c["name"]: c for found in workloads for c in found["spec"]["template"]["spec"]["containers"]
+    }
+
+
+def test_its_defaults_are_the_commands():
+    objects = render()
+    data = objects["ConfigMap", "gpupin"]["data"]
+    for settings in (AdmissionSettings(), LedgerSettings(), PrometheusSettings(), IdleSettings()):
+        for name, default in vars(settings).items():
+            assert data.get(f"GPUPIN_{name.upper()}", "") == str(default or "")
+    assert data["EXEMPT_NAMESPACES"].split() == [*EXEMPT_BY_DEFAULT, "gpupin"]
+    configuration = yaml.safe_load(objects["ConfigMap", "gpupin-scheduler"]["data"]["config.yaml"])
+    assert configuration == scheduler_configuration(
+        "http://127.0.0.1:8888", Routing.DEDICATED, "gpupin"
+    )
+
+
+def test_image_versions_follow_gpupins_and_the_clusters():
+    found = containers(render())
+    assert found["kube-scheduler"]["image"].endswith(":v1.33.4")
+    assert found["webhook"]["image"].endswith(f":{__version__}")
+
+
+def test_on_openshift_every_container_is_restricted_and_has_no_fixed_uid():
+    flags = (
+        "--api-versions=security.openshift.io/v1",
+        "--set=agent.privileged=false,injection=dra",
+    )
+    found = containers(render(*flags))
+    assert len(found) == 6
+    for container in found.values():
+        security = container["securityContext"]
+        assert (security["runAsNonRoot"], security["readOnlyRootFilesystem"]) == (True, True)
+        assert "runAsUser" not in security
+        assert {"readinessProbe", "livenessProbe", "resources"} <= container.keys()
+
+
+def test_prometheus_credentials_stay_out_of_the_public_settings():
+    values = {
+        "secretName": "s",
+        "tokenFile": "/etc/gpupin/prometheus/t",
+        "headers": {"X-Key": "a: b"},
+        "clusterRole": "view",
+    }
+    objects = render(f"--set-json=prometheus={json.dumps(values)}")
+    assert "X-Key" not in json.dumps(objects["ConfigMap", "gpupin"])
+    for name in ("extender", "dashboard"):
+        wanted = {
+            "--prometheus-header=X-Key: a: b",
+            "--prometheus-token-file=/etc/gpupin/prometheus/t",
+        }
+        assert wanted <= set(containers(objects)[name]["args"])
+    assert objects["ClusterRoleBinding", "gpupin-scheduler-prometheus"]["roleRef"]["name"] == "view"
+
+
+def test_with_cert_manager_the_webhook_writes_nothing():
+    objects = render("--set=certificates.source=cert-manager")
+    annotations = objects["MutatingWebhookConfiguration", "gpupin"]["metadata"]["annotations"]
+    assert annotations == {"cert-manager.io/inject-ca-from": "gpupin/gpupin-webhook"}
+    secret = objects["Certificate", "gpupin-webhook"]["spec"]["secretName"]
+    assert secret in json.dumps(objects["Deployment", "gpupin-webhook"])
+    assert "patch" not in json.dumps(objects["ClusterRole", "gpupin-webhook"])
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("routing=other", "routing"),
+        ("promethues.url=http://x", "promethues"),
+        ("prometheus.url=https://me:secret@x", "url"),
+        ("certificates.source=secret", "so set certificates."),
+    ],
+)
+def test_a_bad_value_is_refused(value, words):
+    result = helm(f"--set={value}")
+    assert (result.returncode, words in result.stderr) == (1, True)
+
+
+def test_each_alert_fires_in_the_real_prometheus(tmp_path, request):
+    objects = render("--set=monitoring.enabled=true,prometheus.url=http://x")
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump(objects["PrometheusRule", "gpupin"]["spec"]))
+    series = ('collisions{node="n"}', "unmeasured_nodes", "certificate_expiry_timestamp_seconds")
+    page = "".join(f"gpupin_{name} 1\n" for name in series)
+    exporter = Exporter(page.__str__)
+    request.addfinalizer(exporter.stop)
+    configuration = {"scrape_configs": [scrape_job(exporter)], "rule_files": ["rules.yml"]}
+    prometheus = Prometheus(programs(), tmp_path, configuration, 0.5)
+    request.addfinalizer(prometheus.process.stop)
+
+    def alerts():
+        found = json.loads(fetch(f"{prometheus.url}/api/v1/alerts") or '{"data": {"alerts": []}}')[
+            "data"
+        ]["alerts"]
+        return len(found) == 3 and {
+            each["labels"]["alertname"]: each["annotations"]["summary"] for each in found
+        }
+
+    assert "GPU on n has two holders" in wait_for("three alerts", alerts)["GpupinCollision"]
