@@ -13,6 +13,11 @@ class ApiError(GpupinError):
         self.status = status
 
     @property
+    def forbidden_or_absent(self) -> bool:
+        """To someone without the right, what does not exist answers 403 too."""
+        return self.status in (403, 404)
+
+    @property
     def outcome_unknown(self) -> bool:
         """Whether a write that failed this way may still have happened."""
         return self.status == 0 or self.status >= 500

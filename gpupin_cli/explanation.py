@@ -73,7 +73,9 @@ class Explainer:
         wire = msgspec.convert(pod_manifest, WirePod)
         if not wire.spec.containers:
             raise GpupinError(f"{manifest['kind']} {quoted(metadata.name)} has no containers")
-        namespace = self._snapshot.policy_of(metadata.namespace or self._snapshot.namespace)
+        namespace = self._snapshot.installation.policy_of(
+            metadata.namespace or self._snapshot.namespace
+        )
         pod = replace(wire.to_model(), namespace=namespace.name)
         live = self._ledger.placed.get(pod.uid)
         verdict = decide(pod_manifest, namespace, self._catalogue, self._settings)

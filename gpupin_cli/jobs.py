@@ -74,6 +74,6 @@ def _pods_on(snapshot: "Snapshot", node: str) -> list["Pod"]:
     found: dict[str, WirePod] = {}
     query = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"}
     for path in (PODS, pods_in(snapshot.namespace)):
-        if snapshot.load(Table.of_dict(path, WirePod, found, query)):
+        if Table.of_dict(path, WirePod, found, query).try_load(snapshot.kube):
             break
     return [pod.to_model() for pod in found.values()]

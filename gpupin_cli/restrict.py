@@ -26,6 +26,12 @@ def _namespaces(ctx: click.Context, param: click.Parameter, values: tuple[str, .
     return names
 
 
+def _for_namespaces(text: str, *, required: bool) -> options.Decorator:
+    """Not a variable too: a stray GPUPIN_NAMESPACE must not decide who gets a reservation."""
+    names = ("-n", "--namespace", "names")
+    return click.option(*names, multiple=True, required=required, callback=_namespaces, help=text)
+
+
 @click.command()
 @devices
 @options.cluster
@@ -48,15 +54,7 @@ def uncordon(**flags: Any) -> None:
 
 @click.command()
 @devices
-@click.option(
-    "-n",
-    "--namespace",
-    "names",
-    multiple=True,
-    required=True,
-    callback=_namespaces,
-    help="Added to those that the device is kept for. Repeatable.",
-)
+@_for_namespaces("Added to those that the device is kept for. Repeatable.", required=True)
 @options.cluster
 def reserve(names: set[str], **flags: Any) -> None:
     """Keep devices for pins from some namespaces."""
@@ -68,14 +66,7 @@ def reserve(names: set[str], **flags: Any) -> None:
 
 @click.command()
 @devices
-@click.option(
-    "-n",
-    "--namespace",
-    "names",
-    multiple=True,
-    callback=_namespaces,
-    help="Only from this namespace. Repeatable.",
-)
+@_for_namespaces("Only from this namespace. Repeatable.", required=False)
 @options.cluster
 def release(names: set[str], **flags: Any) -> None:
     """End the reservation of devices."""
@@ -88,18 +79,13 @@ def release(names: set[str], **flags: Any) -> None:
 
 
 def _edit(flags: Flags, done: str, change: Callable[["Kube", str, str], bool]) -> None:
-    from gpupin.errors import ApiError
     from gpupin.sources import tables
     from gpupin.sources.kube import Kube
     from webhook.nearest import Catalogue
 
     kube, catalogue = Kube(flags["kubeconfig"], flags["context"]), Catalogue()
     tables.nodes(catalogue.directory).load(kube)
-    try:
-        tables.slices(catalogue.directory).load(kube)
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
+    tables.slices(catalogue.directory).try_load(kube)
 
     # All are looked up first, so that one typo changes nothing.
     targets = []

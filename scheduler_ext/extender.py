@@ -25,7 +25,7 @@ class Extender:
 
     def start(self, audit_seconds: float) -> None:
         self.feed.start()
-        repeat(self._wake, TICK_SECONDS)
+        repeat(self._think_and_wake, TICK_SECONDS)
         repeat(self._binder.settle, SETTLE_SECONDS)
         repeat(self.audit.run, audit_seconds)
 
@@ -68,7 +68,7 @@ class Extender:
         if problem:
             raise GpupinError(f"gpupin's ledger is not current: {problem}")
 
-    def _wake(self) -> None:
+    def _think_and_wake(self) -> None:
         if self.feed.loading():
             return
         for _ in paced(self.placement.think_ahead()):

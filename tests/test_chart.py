@@ -14,7 +14,7 @@ from gpupin.settings import (
     PrometheusSettings,
     Routing,
 )
-from gpupin_cli.snapshot import EXEMPT_BY_DEFAULT
+from gpupin_cli.installed import EXEMPT_BY_DEFAULT
 from sandbox.processes import fetch, wait_for
 from sandbox.programs import programs
 from sandbox.release import CHART

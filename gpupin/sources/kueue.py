@@ -85,7 +85,7 @@ def read_queues(kube: Kube) -> tuple[list[QueueRow], str | None]:
     try:
         queues = kube.items(f"/apis/{GROUP}/{version}/clusterqueues")
     except ApiError as error:
-        if error.status not in (403, 404):
+        if not error.forbidden_or_absent:
             raise
         return [], NO_PERMISSION if error.status == 403 else NOT_INSTALLED
     rows = [msgspec.convert(queue, ClusterQueue).to_row() for queue in queues]

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 # The server ends each watch after WATCH_SECONDS, so a longer silence is a dead connection.
 WATCH_SECONDS = 30
 SILENCE_MARGIN_SECONDS = 10
+MIN_WATCH_SECONDS = 0.2  # a server that is shutting down ends each watch at once
 MAX_BACKOFF_SECONDS = 5
 
 
@@ -63,6 +64,16 @@ class Table(Generic[T]):
         for key in paced(missing):
             self.drop(key)
         return version
+
+    def try_load(self, kube: Kube) -> bool:
+        """False if the user may not list it, or the cluster has no such API."""
+        try:
+            self.load(kube)
+        except ApiError as error:
+            if not error.forbidden_or_absent:
+                raise
+            return False
+        return True
 
     def decode(self, raw: msgspec.Raw) -> T | None:
         try:
@@ -121,8 +132,10 @@ class Watch(Generic[T]):
                 if not self._version:
                     self._version = self._table.load(self._kube)
                     self._on_event()
+                earliest_next = time.monotonic() + MIN_WATCH_SECONDS
                 self._follow()
                 failures = 0
+                time.sleep(max(0, earliest_next - time.monotonic()))
             except Exception as error:
                 self._note(error)
                 backoff = min(0.1 * 2 ** min(failures, 10), MAX_BACKOFF_SECONDS)

@@ -18,10 +18,10 @@ INSTALLED = (
 
 
 def examine(snapshot: Snapshot) -> Iterator[Result]:
-    if not snapshot.is_installed:
+    if not snapshot.installation.exists:
         namespace = snapshot.flags["install_namespace"]
         yield ok(f"gpupin is not installed in namespace {namespace}; checking what it would find")
-    for check in INSTALLED + ALWAYS if snapshot.is_installed else ALWAYS:
+    for check in INSTALLED + ALWAYS if snapshot.installation.exists else ALWAYS:
         try:
             yield from check(snapshot)
         except ApiError as error:

@@ -47,7 +47,7 @@ def refusable(snapshot: Snapshot) -> Iterator[Result]:
                 continue
             manifest, name = msgspec.json.decode(raw), pod.to_model().ref
             devices = _BenefitOfTheDoubt(catalogue, unlabelled, manifest["spec"], pod.demand().pins)
-            namespace = snapshot.policy_of(pod.metadata.namespace)
+            namespace = snapshot.installation.policy_of(pod.metadata.namespace)
             verdict = decide(manifest, namespace, devices, admission)
             for refusal in verdict.refusals + verdict.waived:
                 cause, _, remedy = refusal.partition("\n")

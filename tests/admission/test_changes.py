@@ -12,6 +12,7 @@ from tests.admission.admit import CATALOGUE, A, B, admitted, env, variable, verd
 from tests.builders import SHARED
 from webhook.case import Mode, Namespace
 from webhook.edits.manifest import erase, write
+from webhook.review import Request, reply
 from webhook.updates import decide_ephemeral, decide_update
 from webhook.workloads import decide_workload
 
@@ -135,3 +136,10 @@ def test_pods_that_would_wait_for_each_other_are_pointed_out(kind, spec, words):
 
 def test_replicas_may_share():
     assert workload("Deployment", pod(pin=A, annotations=SHARED), replicas=3).warnings == []
+
+
+def test_a_waived_refusal_is_a_one_line_warning_and_an_audit_annotation():
+    response = reply(Request("1"), verdict(pod(pin=A[:12]), mode=Mode.WARN))["response"]
+    (warning,) = response["warnings"]
+    assert (response["allowed"], warning.isprintable()) == (True, True)
+    assert warning == f"gpupin: would be refused: {response['auditAnnotations']['would-refuse']}"

@@ -173,3 +173,8 @@ def test_queues(cluster, team, crd, version):
         ["q", "lab", "BestEffortFIFO", "2", "4", "3", GPU, "5", "1008"],
         ["q", "lab", "BestEffortFIFO", "2", "4", "3", SLICE, "1", "7"],
     ]
+
+
+def test_a_users_secret_is_not_sent_to_the_installed_url(cluster):
+    report = cluster.report("free", "--prometheus-header", "X-Key: secret")
+    assert report["notes"] == ["no Prometheus is set; pass --prometheus-url"]

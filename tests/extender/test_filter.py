@@ -107,3 +107,8 @@ def test_preemption_is_judged_with_the_victims_gone(world):
     assert after_eviction(3) is None
     assert after_eviction(4)
     assert world.free("n") == 0
+
+
+def test_a_count_on_a_dra_node_is_left_to_the_scheduler(world):
+    world.add(gpus("dra", uses_dra=True), agent=False)
+    assert world.refusal("dra", gpus=1) is None
