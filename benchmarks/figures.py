@@ -1,5 +1,6 @@
 """Medians with their spread, and what a process costs."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -29,6 +30,12 @@ def percentile(values: Sequence[float], share: float) -> float:
 def memory_mb(pid: int, field: str = "VmRSS") -> float:
     """Of gunicorn's master and its worker together. Pages that they share count twice."""
     return sum(int(status[field].split()[0]) for status in _family(pid)) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    stats = (Path(f"/proc/{int(status['Pid'])}/stat").read_text() for status in _family(pid))
+    ticks = (stat.rpartition(")")[2].split()[11:13] for stat in stats)  # user and system
+    return sum(int(user) + int(system) for user, system in ticks) / os.sysconf("SC_CLK_TCK")
 
 
 def _family(pid: int) -> Iterator[dict[str, str]]:

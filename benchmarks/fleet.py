@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 from gpupin.sources.kube import Json
 from gpupin.sources.nodes import NODES, WireNode
@@ -14,6 +15,7 @@ from sandbox.hardware import A100, Machine
 from sandbox.processes import Process, fetch
 from sandbox.release import merged
 
+MODULE_PATH = {"PYTHONPATH": str(Path(__file__).parents[1])}  # benchmarks are not installed
 # One of each, since a standby on the same two cores would only take time from the leader.
 LEAN = {
     "webhook": {"replicas": 1},

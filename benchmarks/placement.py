@@ -15,7 +15,7 @@ from gpupin.sources.kube import Json
 from sandbox.cluster import Sandbox
 from sandbox.hardware import Machine
 from sandbox.namespace import Namespace
-from sandbox.pods import pod, waits_because
+from sandbox.pods import container, pod, waits_because
 from sandbox.processes import wait_for
 
 SIZES = {1: 0.45, 2: 0.25, 4: 0.15, 8: 0.15}
@@ -35,13 +35,14 @@ SCHEDULERS = {
 }
 MEASURES = (
     "Pods put on a node with too few free GPUs",
+    "Pods handed a GPU with foreign load",
     "8-GPU jobs that start at once on free GPUs",
 )
 
 
 def run(runs: int, tiny: bool, chart: Path | None = None) -> None:
     machines, jobs = (fleet.machines(4), 12) if tiny else (fleet.machines(25), 400)
-    results: dict[str, list[tuple[float, float]]] = {name: [] for name in SCHEDULERS}
+    results: dict[str, list[tuple[float, ...]]] = {name: [] for name in SCHEDULERS}
     with Sandbox() as sandbox:
         sandbox.kubelets.machines.update({machine.name: machine for machine in machines})
         sandbox.kubelets.lucky = False
@@ -58,10 +59,10 @@ def run(runs: int, tiny: bool, chart: Path | None = None) -> None:
             for name, scheduler in SCHEDULERS.items():
                 results[name].append(_play(sandbox, namespace, machines, scheduler, seed, jobs))
 
-    print(f"\n| Scheduler | {' | '.join(MEASURES)} |\n|---|---|---|")
+    print(f"\n| Scheduler | {' | '.join(MEASURES)} |\n|---|---|---|---|")
     columns = {name: list(zip(*rows, strict=True)) for name, rows in results.items()}
-    for name, (misplaced, started) in columns.items():
-        print(f"| {name} | {spread(misplaced, '%')} | {spread(started, '%')} |")
+    for name, column in columns.items():
+        print(f"| {name} | {' | '.join(spread(values, '%') for values in column)} |")
     if chart:
         panels = {
             m: {name: median(c[at]) for name, c in columns.items()} for at, m in enumerate(MEASURES)
@@ -88,33 +89,37 @@ def _play(
     scheduler: str,
     seed: int,
     jobs: int,
-) -> tuple[float, float]:
+) -> tuple[float, ...]:
     """One job arrives per step. One that cannot start at once leaves."""
     dice = random.Random(seed)
     mean_life = LOAD * 8 * len(machines) / sum(size * share for size, share in SIZES.items())
-    idle = {m.name: sum(uuid not in sandbox.kubelets.foreign for uuid in m.uuids) for m in machines}
-    ends: list[tuple[float, str, str, int]] = []
+    foreign = set(sandbox.kubelets.foreign)
+    idle = {machine.name: set(machine.uuids) - foreign for machine in machines}
+    ends: list[tuple[float, str, str, set[str]]] = []
     tally: Counter[str] = Counter()
     for step in range(jobs):
         while ends and ends[0][0] <= step:
-            _, name, node, size = heapq.heappop(ends)
+            _, name, node, picked = heapq.heappop(ends)
             fleet.delete_all(sandbox, f"{namespace.path}/{name}")
-            idle[node] += size
+            idle[node] |= picked - foreign
         name, life = f"job-{step}", dice.expovariate(1 / mean_life)
         (size,) = dice.choices(list(SIZES), list(SIZES.values()))
-        namespace.create(pod(name, gpus=size, schedulerName=scheduler))
-        node = _outcome(namespace, name)["spec"].get("nodeName")
+        limits = {keys.GPU_RESOURCE: str(size), "cpu": str(6 * size), "memory": f"{48 * size}Gi"}
+        main = container(resources={"limits": limits})
+        namespace.create(pod(name, gpus=size, containers=[main], schedulerName=scheduler))
+        found = _outcome(namespace, name)
         tally["large"] += size == 8
-        if node:
-            tally.update(placed=1, misplaced=idle[node] < size, started=size == 8 == idle[node])
-            idle[node] -= size
-            heapq.heappush(ends, (step + life, name, node, size))
+        if node := found["spec"].get("nodeName"):
+            picked = set(sandbox.kubelets.workloads[found["metadata"]["uid"]].picked)
+            tally.update(placed=1, misplaced=len(idle[node]) < size, hit=bool(picked & foreign))
+            tally["started"] += size == 8 == len(idle[node])
+            idle[node] -= picked
+            heapq.heappush(ends, (step + life, name, node, picked))
         else:
             fleet.delete_all(sandbox, f"{namespace.path}/{name}")
     fleet.delete_all(sandbox, namespace.path)
-    return 100 * tally["misplaced"] / tally["placed"], 100 * tally["started"] / max(
-        1, tally["large"]
-    )
+    shares = (("misplaced", "placed"), ("hit", "placed"), ("started", "large"))
+    return tuple(100 * tally[part] / max(1, tally[whole]) for part, whole in shares)
 
 
 def _outcome(namespace: Namespace, name: str) -> Json:
@@ -122,6 +127,6 @@ def _outcome(namespace: Namespace, name: str) -> Json:
     while time.monotonic() < deadline:
         time.sleep(0.005)
         found = namespace.get(name)
-        if found["spec"].get("nodeName") or "nodes are available" in waits_because(found):
+        if found["status"]["phase"] == "Running" or "nodes are available" in waits_because(found):
             return found
     raise TimeoutError(f"no scheduler took up {name}")

@@ -50,7 +50,7 @@ class Rig:
         return process, port
 
     def _start(self, module: str, *arguments: object) -> Process:
-        env = {"PYTHONPATH": str(Path(__file__).parents[1]), "KUBECONFIG": "kubeconfig"}
+        env = fleet.MODULE_PATH | {"KUBECONFIG": "kubeconfig"}
         process = Process([sys.executable, "-m", module, *arguments], self.directory / "log", env)
         self._stack.callback(process.stop)
         return process

@@ -1,6 +1,8 @@
 """The webhook's routes."""
 
+import time
 from collections.abc import Callable
+from functools import cache
 
 import msgspec
 from flask import Flask, Response
@@ -39,9 +41,11 @@ def create_app(
         "gpupin_admission_seconds", "Time per admission", buckets=LATENCY_BUCKETS, registry=registry
     )
 
+    counter_of = cache(verdicts.labels)
+
     @app.post("/<any(mutate, validate):route>")
-    @seconds.time()
     def admit(route: str) -> Response:
+        started = time.perf_counter()
         request = read_body(Review, "an AdmissionReview").request
         # A fault of ours is no verdict on the pod: a 503 leaves it to the failure policy.
         if problem := cluster.problem():
@@ -51,7 +55,8 @@ def create_app(
         except msgspec.ValidationError as error:
             raise BadRequest(f"request.object is no {request.kind.kind}: {error}") from error
         outcome = "refused" if verdict.refusals else "waived" if verdict.waived else "allowed"
-        verdicts.labels(route, outcome).inc()
+        counter_of(route, outcome).inc()
+        seconds.observe(time.perf_counter() - started)
         return json_response(reply(request, verdict))
 
     return app

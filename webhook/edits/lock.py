@@ -14,7 +14,8 @@ EXCLUSIVE, SHARED = "exclusive", "shared"
 
 def lock(case: Case) -> None:
     pins = () if case.injection is Injection.DRA else case.pins  # a claim does both jobs
-    forget(case, keep=pins)
+    if pins != case.demand.pins:  # `decide` has forgotten all but those already
+        forget(case, keep=pins)
     shared = case.demand.shared
     for uuid in pins:
         label = ("metadata", "labels", keys.LOCK_LABEL + uuid)
