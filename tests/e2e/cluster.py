@@ -66,6 +66,15 @@ def series_name(sample):
     return f"{sample.name}{{{labels}}}" if labels else sample.name
 
 
+def scrape(url):
+    families = text_string_to_metric_families(fetch(f"{url}/metrics") or "")
+    return {series_name(sample): sample.value for family in families for sample in family.samples}
+
+
+def total(metrics, prefix):
+    return sum(value for name, value in metrics.items() if name.startswith(prefix))
+
+
 class Cluster:
     def __init__(self, sandbox):
         self.sandbox, self.kube, self.release = sandbox, sandbox.kube, sandbox.release
@@ -87,26 +96,28 @@ class Cluster:
             self.namespaces.pop().clear()
         if self.values is not None and self.values.get("routing", "dedicated") == "dedicated":
             free = 'gpupin_free_gpus{resource="nvidia.com/gpu"}'
-            wait_for("a quiet ledger", lambda: self.metrics().get(free) == 8 and not self.foreign())
+            wait_for(
+                "a quiet ledger", lambda: self.metrics().get(free) == 8 and self.foreign() == {0}
+            )
         double_booked, kubelets.double_booked = kubelets.double_booked, []
         return double_booked
 
     def metrics(self, component="scheduler", scheme="http"):
-        page = fetch(f"{scheme}://{self.release.service(component)}/metrics") or ""
-        samples = (s for family in text_string_to_metric_families(page) for s in family.samples)
-        return {series_name(sample): sample.value for sample in samples}
+        return scrape(f"{scheme}://{self.release.service(component)}")
 
     def total(self, prefix, component="scheduler", scheme="http"):
-        found = self.metrics(component, scheme)
-        return sum(value for name, value in found.items() if name.startswith(prefix))
+        return total(self.metrics(component, scheme), prefix)
 
     def foreign(self):
-        return self.total("gpupin_foreign_gpus")
+        """The number of foreign devices, by each extender's count."""
+        addresses = (local.address("http") for local in self.release.pods("scheduler"))
+        pages = (scrape(f"http://{host}:{port}") for host, port in addresses)
+        return {total(page, "gpupin_foreign_gpus") for page in pages if page}
 
     def busy(self, uuids):
         """Put foreign load on just these devices, and wait until gpupin has seen it."""
         self.sandbox.kubelets.foreign = dict.fromkeys(uuids, 80)
-        wait_for("readings of the load", lambda: self.foreign() == len(uuids))
+        wait_for("readings of the load", lambda: self.foreign() == {len(uuids)})
 
     def add(self, machine):
         self.sandbox.add(machine)

@@ -137,7 +137,7 @@ def test_prometheus_fails_and_comes_back(cluster, team, outage):
     assert "busy outside Kubernetes" in team.wait_until_waiting("sighted")
 
 
-def test_a_node_is_deleted_in_mid_burst(cluster, team):
+def test_a_node_is_deleted_under_its_pod(cluster, team):
     extra = gpus("gpu-extra", labels={"zone": "c"})
     cluster.add(extra)
     team.create(pod("stranded", gpus=1, nodeSelector={"zone": "c"}))

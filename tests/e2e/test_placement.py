@@ -64,6 +64,7 @@ def test_mixed_mig_single_mig_and_time_slicing(cluster, team):
             "nodeSelector": {"kubernetes.io/hostname": machine.name},
         }
         burst(team, [pod(f"{machine.name}-{number}", **fields) for number in range(4)])
+    wait_for("all that fits", lambda: len(team.running()) >= 6)
     assert sorted(settled(team).values()) == [MIG.name, *[single.name] * 2, *[sliced.name] * 3]
 
 

@@ -105,8 +105,9 @@ def test_dedicated_with_mixing_allowed(cluster, team):
     cluster.configure(values)
     team.create(pod("pin", pin=A.uuids[0]))
     assert team.wait_until_running("pin") == A.name
-    burst(team, counts(8))
-    assert sorted(settled(team).values()) == [A.name] * 4 + [B.name] * 4
+    burst(team, counts(7))
+    wait_for("all to run", lambda: len(team.running()) == 8)
+    assert sorted(team.running().values()) == [A.name] * 4 + [B.name] * 4
     # That is the price of `allow`: the kubelet may have picked the pinned device.
     collided = bool(cluster.sandbox.kubelets.double_booked)
     wait_for("the metric to agree", lambda: cluster.total("gpupin_collisions") == collided)
