@@ -22,6 +22,7 @@ from webhook.case import Mode
 from webhook.decide import decide
 from webhook.nearest import Catalogue
 from webhook.rules.node_allowed import ruled_out_by
+from webhook.verdict import Verdict
 from webhook.workloads import standoffs
 
 MAX_VALUE_SHOWN = 80  # the whole patch is in `-o json`
@@ -79,8 +80,11 @@ class Explainer:
         pod = replace(wire.to_model(), namespace=namespace.name)
         live = self._ledger.placed.get(pod.uid)
         verdict = decide(pod_manifest, namespace, self._catalogue, self._settings)
+        if live:  # admission is behind it
+            now_refused = verdict.refusals + verdict.waived
+            verdict = Verdict(warnings=[f"if created now: {text}" for text in now_refused])
 
-        warnings = [*verdict.warnings, *standoffs(manifest)] if not live else []
+        warnings = [*verdict.warnings, *standoffs(manifest)]
         warnings += [f"admitted only because of `warn` mode: {text}" for text in verdict.waived]
         if namespace.mode is Mode.OFF:
             warnings.append(f"gpupin is off in namespace {namespace.name}, and checks nothing")
@@ -94,8 +98,8 @@ class Explainer:
             asks_for=_in_words(pod.demand),
             refusals=verdict.refusals,
             warnings=warnings,
-            changes=[] if live else [_change_in_words(each) for each in verdict.patch],
-            patch=[] if live else verdict.patch,
+            changes=[_change_in_words(each) for each in verdict.patch],
+            patch=verdict.patch,
             node=live.node if live else None,
             scheduler_says=scheduled.message if scheduled else None,
             nodes={a.node.name: self._reason(a, pod, pod_manifest["spec"]) for a in accounts},

@@ -55,7 +55,6 @@ class Spec(Wire):
     init_containers: list[Container] | None = None
     ephemeral_containers: list[Container] | None = None
     node_name: str | None = None
-    scheduler_name: str | None = None
     priority: int | None = None
     affinity: dict[str, dict[str, Any] | None] | None = None
     topology_spread_constraints: list[dict[str, Any]] | None = None

@@ -78,6 +78,10 @@ def test_explain(cluster, team, scene, tmp_path):
     ):
         assert line in result.stdout
     assert "placed    on gpu-a" in cluster.gpupin("explain", "notebook", "-n", team.name).stdout
+    cluster.gpupin("cordon", A.uuids[0])
+    running = cluster.gpupin("explain", "notebook", "-n", team.name)
+    cluster.gpupin("uncordon", A.uuids[0])
+    assert (running.exit_code, "warning   if created now:" in running.stdout) == (0, True)
     team.create(pod("large", gpus=4))
     team.wait_until_waiting("large")
     assert "waits     0/4 nodes" in cluster.gpupin("explain", "pod/large", "-n", team.name).stdout
