@@ -5,7 +5,6 @@ from importlib.util import find_spec
 import click
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
 from gpupin_cli import options, output
 
 COLUMNS: output.Columns = {
@@ -32,12 +31,12 @@ def inventory(**flags: str | None) -> None:
     """Print what the agent would publish of this machine's GPUs."""
     require_nvml_binding()
     from node_agent import nvml
-    from node_agent.publish import inventory_after
+    from node_agent.publish import inventory_after, labels_for
 
     look = nvml.look()
     found = inventory_after(look, None)
     output.show(
-        {"labels": {keys.UUID_LABEL + uuid: "true" for uuid in found.uuids()}, "inventory": found},
+        {"labels": labels_for(found.uuids()), "inventory": found},
         [(gpu, part) for gpu in found.gpus for part in (None, *gpu.slices)],
         COLUMNS,
         wide=WIDE,

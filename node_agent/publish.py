@@ -1,6 +1,7 @@
 """What a look changes on the node."""
 
 import contextlib
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -21,6 +22,10 @@ def inventory_after(look: Look, before: Inventory | None) -> Inventory:
     return Inventory(gpus=tuple(sorted(gpus, key=lambda gpu: (gpu.index or 0, gpu.uuid))))
 
 
+def labels_for(uuids: Iterable[str]) -> Json:
+    return {keys.UUID_LABEL + uuid: "true" for uuid in uuids}
+
+
 def metadata_patch(look: Look, node: WireNode) -> Json:
     """A merge patch for the node's metadata: empty when nothing has changed."""
     before = None
@@ -28,7 +33,7 @@ def metadata_patch(look: Look, node: WireNode) -> Json:
         before = node.inventory()
     inventory = inventory_after(look, before)
     wanted, present = inventory.uuids(), node.labelled_uuids()
-    labels: Json = {keys.UUID_LABEL + uuid: "true" for uuid in wanted if uuid not in present}
+    labels = labels_for(uuid for uuid in wanted if uuid not in present)
     # A restarting kubelet kills the pods that require a missing label, so doubt keeps it.
     if not look.faults:
         labels |= {keys.UUID_LABEL + uuid: None for uuid in present if uuid not in wanted}

@@ -17,8 +17,7 @@ MAX_BODY_MIB = 128  # 5,000 whole nodes, from a scheduler that is not `nodeCache
 
 
 def create_app(extender: Extender, registry: CollectorRegistry, *, mutual_tls: bool) -> Flask:
-    feed = extender.feed
-    app = base_app(__name__, registry, lambda: feed.loading() or feed.problem(), MAX_BODY_MIB)
+    app = base_app(__name__, registry, extender.feed.not_current, MAX_BODY_MIB)
     registry.register(extender.audit)
     seconds = Histogram(
         "gpupin_extender_seconds",

@@ -52,7 +52,7 @@ class Extender:
         return [protocol.HostScore(host, score) for host, score in scores.items()]
 
     def preempt(self, args: protocol.PreemptArgs) -> dict[str, protocol.MetaVictims]:
-        self._require(self.feed.loading() or self.feed.problem())
+        self._require(self.feed.not_current())
         pod, now = args.pod.to_model(), time.time()
         return {
             node: victims
@@ -61,7 +61,7 @@ class Extender:
         }
 
     def bind(self, args: protocol.BindArgs) -> None:
-        self._require(self.feed.loading() or self.feed.problem())
+        self._require(self.feed.not_current())
         self._binder.bind(args.pod_namespace, args.pod_name, args.pod_uid, args.node)
 
     def _require(self, problem: str | None) -> None:

@@ -21,6 +21,9 @@ SCHEDULER_NAME = "gpupin"
 MODE = "gpupin.io/mode"
 ISOLATE = "gpupin.io/isolate"
 
+# Kubernetes' own. The lock holds only on nodes that have it.
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+
 # NVIDIA's.
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 NRI_ANNOTATION = "nvidia.cdi.k8s.io"

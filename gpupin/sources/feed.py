@@ -70,6 +70,10 @@ class Feed:
         open a window in which busy GPUs look free."""
         return None if self._loaded else self.problem() or NOT_ASKED
 
+    def not_current(self) -> str | None:
+        """Why nothing may be bound or evicted on the ledger's word."""
+        return self.loading() or self.problem()
+
     def problem(self, grace_seconds: float = 0) -> str | None:
         """Why the ledger may be behind the cluster."""
         return next(filter(None, (watch.problem(grace_seconds) for watch in self._watches)), None)

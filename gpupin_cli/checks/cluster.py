@@ -11,7 +11,6 @@ from gpupin_cli.snapshot import Snapshot
 from webhook.edits.injection import CDI_RUNTIME_CLASS
 
 OLDEST = (1, 30)
-HOSTNAME = "kubernetes.io/hostname"
 
 
 def version(snapshot: Snapshot) -> Iterator[Result]:
@@ -40,8 +39,11 @@ def labels(snapshot: Snapshot) -> Iterator[Result]:
         yield warn(
             "no node has GPUs", "Install NVIDIA's GPU Operator, device plugin or DRA driver."
         )
-    if nameless := [node.name for node in nodes if HOSTNAME not in node.labels]:
-        yield fail(f"no {HOSTNAME} label on {some_of(nameless)}", "Add it: the lock depends on it.")
+    if nameless := [node.name for node in nodes if keys.HOSTNAME_LABEL not in node.labels]:
+        yield fail(
+            f"no {keys.HOSTNAME_LABEL} label on {some_of(nameless)}",
+            "Add it: the lock depends on it.",
+        )
     for node in nodes:
         for problem in node.problems:
             yield fail(problem, "Mend or remove that key with kubectl edit node.")

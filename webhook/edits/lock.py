@@ -56,7 +56,7 @@ def _repel(uuid: str, shared: bool) -> Json:
     return {
         "labelSelector": {"matchExpressions": [{"key": keys.LOCK_LABEL + uuid, **test}]},
         "namespaceSelector": {},
-        "topologyKey": "kubernetes.io/hostname",
+        "topologyKey": keys.HOSTNAME_LABEL,
     }
 
 
