@@ -137,16 +137,22 @@ def test_prometheus_fails_and_comes_back(cluster, team, outage):
     assert "busy outside Kubernetes" in team.wait_until_waiting("sighted")
 
 
-def test_a_node_is_deleted_under_its_pod(cluster, team):
+def test_a_node_is_deleted_in_mid_burst(cluster, team):
     extra = gpus("gpu-extra", labels={"zone": "c"})
     cluster.add(extra)
     team.create(pod("stranded", gpus=1, nodeSelector={"zone": "c"}))
-    team.wait_until_running("stranded")
+    team.wait_until_running("stranded")  # so `binpack` sends the burst there first
+    arrivals = threading.Thread(target=burst, args=(team, counts(14)))
+    arrivals.start()
+    wait_for("the burst to begin", lambda: len(team.pods()) > 1)
     cluster.sandbox.remove(extra)
-    burst(team, counts(12))
-    wait_for("all that fits", lambda: len(team.running()) >= 9)
-    nodes = Counter(found["spec"].get("nodeName") for found in team.pods())
-    assert (nodes[A.name], nodes[B.name]) == (4, 4)
+    arrivals.join()
+
+    def on_the_others():
+        return sorted(node for node in team.running().values() if node != extra.name)
+
+    wait_for("all that fits", lambda: len(on_the_others()) >= 8)
+    assert on_the_others() == [A.name] * 4 + [B.name] * 4
     for found in team.pods():  # no kubelet is left to see them off
         cluster.kube.delete(f"{team.path}/{found['metadata']['name']}", {"gracePeriodSeconds": 0})
 
