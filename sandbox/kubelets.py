@@ -19,6 +19,8 @@ from sandbox.telemetry import Activity
 # How hard a simulated pod works its GPUs, in percent.
 USE_ANNOTATION = "sandbox.gpupin.io/use"
 DEFAULT_USE = 90
+# With this, it works on after its deletion, as in a grace period, until it is finished.
+LINGER_ANNOTATION = "sandbox.gpupin.io/linger"
 POD_ADDRESSES = range(130, 255)
 
 
@@ -99,10 +101,11 @@ class Kubelets:
         if machine is None:
             return
         self._seen.add(pod.key)
+        stops = metadata.deletion_timestamp and LINGER_ANNOTATION not in pod.annotations
         if pod.key in self.local:
-            if metadata.deletion_timestamp:
+            if stops:
                 self.local[pod.key].deleted.set()
-        elif metadata.deletion_timestamp or pod.finished:
+        elif stops or pod.finished:
             self.workloads.pop(pod.key, None)
             if metadata.deletion_timestamp:
                 remove(self._kube, metadata.namespace, metadata.name, pod.key)

@@ -1,10 +1,14 @@
-"""Keeps a waiting pin's turn, so that later counts and shared pins cannot starve it."""
+"""Keeps a waiting pod's turn on a node.
+
+A pin has one so that later counts and shared pins cannot starve it. A pod that others are evicted
+for has one since the scheduler, which keeps room for it, knows of neither pins nor foreign load.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
 from gpupin.model.account import Account
-from gpupin.model.fit import KEPT, Refusal, resources_at_risk
+from gpupin.model.fit import KEPT, PROMISED, Refusal, crowds_out, resources_at_risk
 from gpupin.model.ledger import Ledger
 from gpupin.model.pods import Pod
 
@@ -26,14 +30,22 @@ class Turns:
         self.on.setdefault(node, {})[pod.uid] = Turn(pod, now)
 
     def refusal(self, account: Account, pod: Pod) -> Refusal | None:
+        mixing = self._ledger.settings.mixing
         for waiter, _ in self.on.get(account.node.name, {}).values():
-            if waiter.uid not in self._ledger.placed and _overtakes(pod, waiter, account):
+            if waiter.uid == pod.uid or waiter.uid in self._ledger.placed:
+                continue
+            if waiter.precedence >= pod.precedence and _takes_its_device(pod, waiter, account):
                 return KEPT
+            # Not on a tie, or a pin and a count could each wait for the other.
+            if waiter.precedence > pod.precedence and crowds_out(account, pod, waiter, mixing):
+                return PROMISED
         return None
 
     def review(self, now: float) -> set[str]:
         """Renew and drop turns. Gives the nodes on which one has ended."""
         for pod in self._ledger.pending.values():
+            if pod.nominated:
+                self.keep(pod, pod.nominated, now)
             # The lock stops these before the extender is asked, so filter cannot renew them.
             if pod.locked_out and pod.demand.pins and not pod.demand.has_claims:
                 for node in self._ledger.directory.homes(pod.demand.pins[0]):
@@ -54,10 +66,7 @@ class Turns:
         return any(now - turn.since > HOLD_SECONDS / 3 for turn in turns)
 
 
-def _overtakes(pod: Pod, waiter: Pod, account: Account) -> bool:
-    is_ahead = (pod.priority, -pod.created_at) > (waiter.priority, -waiter.created_at)
-    if is_ahead or pod.uid == waiter.uid:
-        return False
+def _takes_its_device(pod: Pod, waiter: Pod, account: Account) -> bool:
     wanted = waiter.demand.pins
     if pod.demand.pins:
         joins = pod.demand.shared and not waiter.demand.shared

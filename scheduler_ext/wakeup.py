@@ -69,7 +69,7 @@ class Waiting:
 
     def _any_fits(self, changed: set[str], now: float) -> bool:
         # Among pods that ask for the same, the one with the best claim to a turn speaks for all.
-        last_first = sorted(self.pods.values(), key=lambda w: (w.pod.priority, -w.pod.created_at))
+        last_first = sorted(self.pods.values(), key=lambda waiter: waiter.pod.precedence)
         speakers = {
             (pod.demand, pod.demand.pins and pod.namespace, nodes): pod
             for pod, nodes, _ in last_first

@@ -18,6 +18,7 @@ class Refusal(Struct, frozen=True, gc=False):
 
 UNKNOWN_NODE = Refusal("had not been seen by gpupin yet")
 KEPT = Refusal("had a pod that has waited longer for its pinned GPU")
+PROMISED = Refusal("had GPUs promised to a pod that others are evicted for")
 
 
 def refusal(account: Account | None, pod: Pod, mixing: Mixing) -> Refusal | None:
@@ -36,6 +37,17 @@ def resources_at_risk(account: Account, waiter: Pod) -> set[str]:
     """The resources whose counts could take a device that this pod waits to pin."""
     found = filter(None, map(account.find, waiter.demand.pins))
     return {tally.pool.resource for tally, use in found if not use.pins}
+
+
+def crowds_out(account: Account, pod: Pod, waiter: Pod, mixing: Mixing) -> bool:
+    """Whether the pod would take what the waiter's counts need, or close the node to them."""
+    for resource, amount in waiter.demand.counts:
+        if tally := account.tallies.get(resource):
+            blocked = _newly_blocked(tally, pod)
+            taken = blocked + dict(pod.demand.booked).get(resource, 0)
+            if (blocked and mixing is Mixing.FORBID) or (taken and tally.spare - taken < amount):
+                return True
+    return False
 
 
 def _refuse_pin(account: Account, pod: Pod, uuid: str, mixing: Mixing) -> Refusal | None:

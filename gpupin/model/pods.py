@@ -60,10 +60,16 @@ class Pod(Struct, frozen=True, gc=False):
     has_preferences: bool = False  # soft affinity or spreading, which only the scheduler can weigh
     locked_out: bool = False  # anti-affinity stopped it, so the extender was never asked
     pin_refused: bool = False  # the extender stopped it, because of a pinned device
+    nominated: str | None = None  # the node from which pods are being evicted for it
 
     @property
     def ref(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def precedence(self) -> tuple[int, float]:
+        """Of two waiting pods, the greater goes first."""
+        return self.priority, -self.created_at
 
 
 def demand_of(asks: Sequence[Ask], *, shared: bool, has_claims: bool = False) -> Demand:

@@ -63,6 +63,7 @@ class Spec(Wire):
 
 class Status(Wire):
     phase: str | None = None
+    nominated_node_name: str | None = None
     conditions: list[Condition] | None = None
 
 
@@ -111,7 +112,8 @@ class WirePod(NamespacedObject):
         )
 
     def to_model(self, demand: Demand | None = None) -> Pod:
-        metadata, spec, scheduled = self.metadata, self.spec, self.scheduled
+        metadata, spec, status, scheduled = self.metadata, self.spec, self.status, self.scheduled
+        still_waits = not (spec.node_name or metadata.deletion_timestamp)
         created = metadata.creation_timestamp
         bound = (scheduled and scheduled.last_transition_time) or created
         # What follows "preemption:" is about a cluster in which pods have been evicted.
@@ -130,6 +132,7 @@ class WirePod(NamespacedObject):
             has_preferences=self._has_preferences(),
             locked_out="anti-affinity" in waits_because,
             pin_refused="GPU-" in waits_because or "MIG-" in waits_because,
+            nominated=status.nominated_node_name if status and still_waits else None,
         )
 
     def _owner(self) -> str | None:

@@ -2,6 +2,7 @@ import pytest
 
 from gpupin.model import keys
 from sandbox.hardware import H100, Machine
+from sandbox.kubelets import LINGER_ANNOTATION
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from tests.builders import GPU, SHARED, gpus
@@ -14,6 +15,16 @@ ON_A = {"nodeSelector": {"zone": "a"}}
 def run(namespace, name, **fields):
     namespace.create(pod(name, **fields))
     return namespace.wait_until_running(name)
+
+
+def hold_back(cluster, namespace, manifest, reason):
+    """Create a pod once the extender has seen a turn ahead of it, and see that it waits."""
+    manifest["metadata"]["creationTimestamp"] = "2999-01-01T00:00:00Z"
+    url = f"http://{cluster.release.service('scheduler')}/filter"
+    arguments = {"Pod": manifest, "NodeNames": [A.name]}
+    wait_for("the turn to be kept", lambda: reason in http("POST", url, json=arguments).text)
+    namespace.create(manifest)
+    namespace.wait_until_waiting(manifest["metadata"]["name"], reason)
 
 
 @pytest.fixture
@@ -104,15 +115,7 @@ def test_later_shared_pins_do_not_starve_an_exclusive_one(cluster, team):
     run(team, "sharer", pin=A.uuids[0], annotations=SHARED)
     team.create(pod("exclusive", pin=A.uuids[0]))
     team.wait_until_waiting("exclusive", "anti-affinity")
-    later = pod("later", pin=A.uuids[0], annotations=SHARED)
-    later["metadata"]["creationTimestamp"] = "2999-01-01T00:00:00Z"
-    url, arguments = (
-        f"http://{cluster.release.service('scheduler')}/filter",
-        {"Pod": later, "NodeNames": [A.name]},
-    )
-    wait_for("its turn to be kept", lambda: KEPT in http("POST", url, json=arguments).text)
-    team.create(later)
-    team.wait_until_waiting("later", KEPT)
+    hold_back(cluster, team, pod("later", pin=A.uuids[0], annotations=SHARED), KEPT)
     team.finish("sharer")
     assert team.wait_until_running("exclusive") == A.name
 
@@ -131,6 +134,18 @@ def test_a_higher_priority_preempts(team, urgent, demand):
     wait_for("the priority class", lambda: team.create(pod("high", **demand, **urgent)))
     team.wait_until_running("high")
     assert list(team.running()) == ["high"]
+
+
+def test_a_pin_does_not_take_the_node_that_a_pod_was_evicted_from(cluster, team, urgent):
+    run(team, "low", gpus=2, annotations={LINGER_ANNOTATION: ""}, **ON_A)
+    (workload,) = cluster.sandbox.kubelets.workloads.values()
+    idle = next(uuid for uuid in A.uuids if uuid not in workload.picked)
+    wait_for("the priority class", lambda: team.create(pod("high", gpus=4, **ON_A, **urgent)))
+    try:
+        hold_back(cluster, team, pod("pin", pin=idle), "promised to a pod")
+    finally:
+        team.finish("low")
+    assert team.wait_until_running("high") == A.name
 
 
 def test_nobody_is_evicted_for_a_node_that_the_extender_would_refuse(cluster, team, urgent):

@@ -1,4 +1,4 @@
-"""Turns for waiting pins, and when the scheduler is woken."""
+"""Turns for waiting pods, and when the scheduler is woken."""
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from tests.builders import SHARED, World, gpus
 NODE = gpus("n")
 UUID = NODE.uuids[0]
 KEPT = "had a pod that has waited longer for its pinned GPU"
+PROMISED = "had GPUs promised to a pod that others are evicted for"
 
 
 @pytest.fixture
@@ -74,6 +75,44 @@ def test_an_exclusive_pin_behind_the_lock_holds_back_later_shared_pins(world):
         wakes(world)
         assert world.refusal("n", pin=UUID, annotations=SHARED) == KEPT
     assert world.refusal("n", pin=NODE.uuids[1], annotations=SHARED) is None
+
+
+def nominate(world, **fields):
+    world.ledger.put_pod(replace(world.pod("high", priority=10, **fields), nominated="n"))
+    wakes(world)
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"gpus": 1}, None),
+        ({"gpus": 2}, PROMISED),
+        ({"pin": UUID}, PROMISED),
+        ({"gpus": 2, "priority": 20}, None),
+    ],
+    ids=["fits beside it", "fits only by the scheduler's count", "would close the node", "higher"],
+)
+def test_room_freed_by_eviction_is_kept_for_the_pod_that_caused_it(world, fields, reason):
+    world.read("n", busy=[3])
+    nominate(world, gpus=2)
+    assert world.refusal("n", **fields) == reason
+    assert world.refusal("n", name="high", gpus=2, priority=10) is None
+
+
+def test_a_device_freed_by_eviction_is_kept_for_the_pin_that_caused_it(world):
+    nominate(world, pin=UUID)
+    assert world.refusal("n", gpus=1) == KEPT
+
+
+def test_promised_room_outlasts_a_withdrawn_nomination_but_not_for_long(world):
+    """The scheduler withdraws it when filter refuses the pod before its last victim has gone."""
+    nominate(world, gpus=4)
+    world.pend("high", gpus=4, priority=10)
+    refuse(world, "low", gpus=1)
+    assert not wakes(world)
+    world.wait(HOLD_SECONDS + 1)
+    assert wakes(world)
+    assert world.refusal("n", gpus=1) is None
 
 
 def test_those_held_back_are_woken_when_the_pin_gives_up(world):
