@@ -8,6 +8,7 @@ from gpupin.model.reports.view import View
 from gpupin.model.text import quoted
 from gpupin.settings import IdleSettings, LedgerSettings, PrometheusSettings
 from gpupin.sources import tables
+from gpupin.sources.dcgm import Dcgm
 from gpupin.sources.feed import Telemetry
 from gpupin.sources.kube import Kube
 from gpupin.sources.pods import pods_in
@@ -45,6 +46,8 @@ class Snapshot:
         if self.telemetry.problem:
             is_installed_url = self.flags["prometheus_url"] != flags["prometheus_url"]
             self.notes.append(self.telemetry.problem + (PORT_FORWARD if is_installed_url else ""))
+        elif self.telemetry.dcgm:
+            self._look_back(self.telemetry.dcgm)
 
     def require_node(self, name: str | None) -> None:
         nodes = self.ledger.directory.nodes
@@ -58,3 +61,12 @@ class Snapshot:
                 self.view.averages = self.telemetry.dcgm.averages(idle.idle_seconds)
             except PrometheusError as error:
                 self.notes.append(f"idle jobs are not known: {error}")
+
+    def _look_back(self, dcgm: Dcgm) -> None:
+        """From one reading alone, the load of a count that has just started looks foreign."""
+        tallies = (tally for account in self.view.accounts() for tally in account.tallies.values())
+        if any(tally.foreign and tally.unlocated for tally in tallies):
+            try:
+                self.ledger.recall(dcgm.onsets(self.ledger.settings))
+            except PrometheusError as error:
+                self.notes.append(f"the GPUs of new pods may show as foreign: {error}")

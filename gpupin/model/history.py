@@ -51,6 +51,14 @@ class History:
         if self.releases:
             self._expire_releases(now)
 
+    def recall(self, series: str, turned_busy_at: float) -> None:
+        """Take in an onset from before the first look.
+
+        An old one says no more than the lag does: the device may have changed hands since.
+        """
+        if turned_busy_at > self.bound_by(series):
+            self.busy[series] = Onset(turned_busy_at, witnessed=True)
+
     def release(self, suspects: Iterable[str], devices: int, now: float) -> None:
         if devices:
             self.releases.append(Release(now, devices, frozenset(suspects)))

@@ -114,6 +114,13 @@ class Ledger:
             if book.account() != before:
                 self._tell(node)
 
+    def recall(self, onsets: Mapping[str, float]) -> None:
+        """Take in when series turned busy, as a ledger that had been running would have seen."""
+        for node, book in list(self.books.items()):
+            for series in book.history.busy.keys() & onsets.keys():
+                book.history.recall(series, onsets[series])
+                self._changed(node)
+
     def _book_of(self, node: str) -> Book:
         if node not in self.books:
             self.books[node] = Book(History(self.settings))

@@ -1,5 +1,6 @@
 """dcgm-exporter's series, in a fixed number of queries however large the cluster."""
 
+import math
 import re
 import sys
 import time
@@ -10,7 +11,7 @@ from gpupin.model import uuids
 from gpupin.model.nodes import series_key
 from gpupin.model.readings import Average, Reading
 from gpupin.model.text import quoted
-from gpupin.settings import PrometheusSettings
+from gpupin.settings import LedgerSettings, PrometheusSettings
 from gpupin.sources.prometheus import Prometheus
 
 DEVICE_LABELS = "UUID, uuid, GPU_I_ID"
@@ -25,6 +26,7 @@ _DETAILS = ("GPU_I_PROFILE", "modelName", "Hostname", "hostname")
 ALL_LABELS = ", ".join([DEVICE_LABELS, *_DETAILS, *sorted(set(sum(POD_LABELS, ())))])
 # DCGM's blank values are 0x7ffffff0 and above. NaN fails the comparison too.
 MAX_MEMORY_MIB = 2**24
+STEPS_PER_LAG = 20  # an onset is then known to about 2 s, at the default lag
 
 _MATCHER = r"""\s*[a-zA-Z_]\w*\s*(=|!=|=~|!~)\s*("([^"\\\n]|\\.)*"|'([^'\\\n]|\\.)*')\s*"""
 _SELECTOR = re.compile(rf"({_MATCHER}(,{_MATCHER})*,?\s*)?", re.ASCII)
@@ -71,7 +73,7 @@ class Dcgm:
 
     def averages(self, seconds: float) -> dict[str, Average]:
         """Use over the last `seconds`, for the devices that Prometheus has known that long."""
-        window = f"{round(seconds * 1000)}ms"
+        window = _duration(seconds)
 
         def mean(series: str) -> str:
             return f"avg_over_time({series}[{window}])"
@@ -82,6 +84,18 @@ class Dcgm:
         memory_percent = dict(self._per_device("max", f"({memory}) {known}"))
         percent = self._per_device("max", _use(mean(self._percent), mean(self._engine)))
         return {key: Average(p, memory_percent[key]) for key, p in percent if key in memory_percent}
+
+    def onsets(self, settings: LedgerSettings) -> dict[str, float]:
+        """When devices turned busy, for those that are busy now and were idle within two lags."""
+        step = settings.max_lag_seconds / STEPS_PER_LAG
+        memory = f"{self._used} < {MAX_MEMORY_MIB} > {settings.busy_memory_mib}"
+        busy = f"({memory} or ({_use(self._percent, self._engine)}) > {settings.busy_percent})"
+        idle = f"max by ({DEVICE_LABELS}) ({self._used}) unless on ({DEVICE_LABELS}) {busy}"
+        window = f"{_duration(2 * settings.max_lag_seconds)}:{_duration(step)}"
+        last_idle = f"max_over_time(timestamp({idle})[{window}])"
+        asked_at = time.time()
+        ages = self._per_device("min", f"time() - {last_idle} and on ({DEVICE_LABELS}) {busy}")
+        return {key: asked_at - age + step for key, age in ages}
 
     def _per_device(self, how: str, expression: str) -> Iterator[tuple[str, float]]:
         for sample in self._prometheus.query(f"{how} by ({DEVICE_LABELS}) ({expression})"):
@@ -105,6 +119,10 @@ class Dcgm:
 def _use(percent: str, engine: str) -> str:
     """Both measures of use, as MIG has only the one, and vGPU and old cards only the other."""
     return f'{percent} <= 100 or label_replace(100 * ({engine} <= 1), "measure", "engine", "", "")'
+
+
+def _duration(seconds: float) -> str:
+    return f"{math.ceil(seconds * 1000)}ms"
 
 
 def _device(labels: Mapping[str, str]) -> tuple[str, int | None] | None:

@@ -48,6 +48,18 @@ def test_the_views_agree_and_what_is_free_is_what_gets_placed(cluster, team, sce
     assert team.wait_until_running("largest") == B.name
 
 
+def test_the_load_of_a_count_that_has_just_started_is_not_called_foreign(cluster, team):
+    cluster.busy(B.uuids[:1])
+    team.create(pod(gpus=1, nodeSelector={"zone": "b"}))
+
+    def states_once_both_show():
+        rows = cluster.report("gpus", "--node", B.name, "--max-lag-seconds=10")["gpus"]
+        return sum(row["percent"] > 0 for row in rows) == 2 and [row["state"] for row in rows]
+
+    states = wait_for("readings of both loads", states_once_both_show)
+    assert sorted(states) == ["counted", "foreign", "free", "free"]
+
+
 def test_jobs_marks_the_idle_and_lists_all_of_a_node(cluster, team, scene):
     def idle():
         return [job["name"] for job in cluster.report("jobs", "-A", "--idle")["jobs"]]

@@ -162,6 +162,19 @@ def test_after_a_restart_only_counts_older_than_the_lag_explain_load():
     assert world.free("n") == 3
 
 
+@pytest.mark.parametrize(
+    ("age", "onset", "free"),
+    [(10, 5, 3), (10, 20, 2), (60, 80, 3)],
+    ids=["its own load", "load from before it", "it may have followed another pod"],
+)
+def test_a_recalled_onset_lets_a_young_count_explain_its_load(age, onset, free):
+    world = World(NODE)
+    world.run("job", "n", gpus=1)
+    world.read("n", busy=[0], after=age)
+    world.ledger.recall({UUIDS[0]: world.now - onset})
+    assert world.free("n") == free
+
+
 def test_a_count_bound_long_after_a_restart_does_not_explain_load_from_before_it():
     world = World(NODE)
     world.read("n", busy=[0])
