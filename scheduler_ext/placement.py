@@ -114,10 +114,9 @@ class Placement:
             return NEUTRAL
         if account is None:
             return fit.UNKNOWN_NODE
-        # From Kubernetes 1.36 a DRA driver can serve a count. The scheduler has checked that.
-        if not pod.demand.pins and account.node.uses_dra and not account.node.offers:
-            return NEUTRAL._replace(unmeasured=True)
         refusal = fit.refusal(account, pod, self.ledger.settings.mixing)
+        if refusal is fit.DRA_ONLY:  # the scheduler offers such a node only if it can take the pod
+            return NEUTRAL._replace(unmeasured=True)
         return refusal or rank(account, pod.demand.counts, pod.strategy or self._settings.strategy)
 
     def _shortlist(

@@ -17,6 +17,7 @@ class Refusal(Struct, frozen=True, gc=False):
 
 
 UNKNOWN_NODE = Refusal("had not been seen by gpupin yet")
+DRA_ONLY = Refusal("had only DRA devices, which take such requests from Kubernetes 1.36 on")
 KEPT = Refusal("had a pod that has waited longer for its pinned GPU")
 PROMISED = Refusal("had GPUs promised to a pod that others are evicted for")
 
@@ -24,6 +25,8 @@ PROMISED = Refusal("had GPUs promised to a pod that others are evicted for")
 def refusal(account: Account | None, pod: Pod, mixing: Mixing) -> Refusal | None:
     if account is None:
         return UNKNOWN_NODE
+    if not pod.demand.pins and not account.node.offers and account.node.uses_dra:
+        return DRA_ONLY
     for uuid in pod.demand.pins:
         if refused := _refuse_pin(account, pod, uuid, mixing):
             return refused

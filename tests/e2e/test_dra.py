@@ -10,15 +10,16 @@ from sandbox.hardware import H100, Machine
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from tests.builders import GPU, SHARED, gpus
-from tests.e2e.cluster import A, burst, http, settled
+from tests.e2e.cluster import MACHINES, A, burst, http, settled
 
 NODE = gpus("dra", uses_dra=True)
 SLICES = Machine("dra-mig", uses_dra=True).add(H100, slices=["3g.40gb", "1g.10gb"])
 # No agent runs on the DRA nodes.
-ZONED = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "Exists"}]}]}
+OTHERS = {"key": keys.HOSTNAME_LABEL, "operator": "In", "values": [m.name for m in MACHINES]}
+TERMS = {"nodeSelectorTerms": [{"matchExpressions": [OTHERS]}]}
 NO_AGENT = {
     "agent": {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": ZONED}}
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": TERMS}}
     }
 }
 VALUES = {"injection": "dra", **NO_AGENT}
@@ -136,6 +137,8 @@ class TestOnDraNodes:
         }
         (explained,) = cluster.report("explain", "-f-", input=str(pod(pin=NODE.uuids[3])))["pods"]
         assert explained["nodes"][NODE.name] == f"has {NODE.uuids[3]} pinned by another pod"
+        (explained,) = cluster.report("explain", "-f-", input=str(pod(gpus=1)))["pods"]
+        assert explained["nodes"][NODE.name].startswith("has only DRA devices")
         url = f"http://{cluster.release.service('dashboard')}/api/v1/availability"
         wait_for(
             "the page to agree",
