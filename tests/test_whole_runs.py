@@ -66,6 +66,7 @@ def test_from_a_wheel_it_tells_the_story_stays_up_for_the_examples_and_stops_at_
     run(
         tmp_path / "venv/bin/pip",
         "install",
+        "--only-binary=:all:",  # neither a newcomer's machine nor the image has a compiler
         "--constraint",
         ROOT / "constraints.txt",
         f"{wheel}[demo]",
