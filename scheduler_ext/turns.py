@@ -37,7 +37,8 @@ class Turns:
             if waiter.precedence >= pod.precedence and _takes_its_device(pod, waiter, account):
                 return KEPT
             # Not on a tie, or a pin and a count could each wait for the other.
-            if waiter.precedence > pod.precedence and crowds_out(account, pod, waiter, mixing):
+            is_owed_room = waiter.nominated and waiter.precedence > pod.precedence
+            if is_owed_room and crowds_out(account, pod, waiter, mixing):
                 return PROMISED
         return None
 

@@ -3,6 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from gpupin.settings import Mixing
+from sandbox.pods import container
 from scheduler_ext.turns import HOLD_SECONDS
 from scheduler_ext.wakeup import Waiting
 from tests.builders import SHARED, World, gpus
@@ -97,6 +99,15 @@ def test_room_freed_by_eviction_is_kept_for_the_pod_that_caused_it(world, fields
     nominate(world, gpus=2)
     assert world.refusal("n", **fields) == reason
     assert world.refusal("n", name="high", gpus=2, priority=10) is None
+
+
+def test_no_room_is_promised_to_a_pod_that_evicted_nobody():
+    world = World(NODE, mixing=Mixing.ALLOW)
+    world.run("holder", "n", pin=UUID)
+    both = world.pend("both", containers=[container(pin=UUID), container("any", gpus=3)])
+    assert world.placement.filter(both, ["n"], world.now).passed == []
+    world.wait(1)
+    assert world.refusal("n", gpus=1) is None
 
 
 def test_a_device_freed_by_eviction_is_kept_for_the_pin_that_caused_it(world):
