@@ -5,6 +5,9 @@ UUID_LABEL = "uuid.gpupin.io/"
 INVENTORY = "gpupin.io/inventory"
 CORDONED = "gpupin.io/cordoned"
 RESERVED = "gpupin.io/reserved"
+RELAY_LABEL = "gpupin.io/relay"  # its value is the relay's mode
+RELAY_RESOURCE = "gpupin.io/relay"  # allocatable only while the device plugin is behind the relay
+RELAY_STATUS = "gpupin.io/relay-status"
 
 # On pods, from their authors.
 SHARE = "gpupin.io/share"

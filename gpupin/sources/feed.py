@@ -27,6 +27,7 @@ class Telemetry:
         url = settings.prometheus_url
         self.dcgm = Dcgm(url, settings) if url else None
         self.problem: str | None = NOT_ASKED if url else NO_PROMETHEUS
+        self.warnings: list[str] = []  # why the last readings may be partial or older than dated
         self.succeeded_at = 0.0
         self._ledger = ledger
 

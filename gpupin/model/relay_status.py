@@ -1,0 +1,43 @@
+"""The `gpupin.io/relay-status` annotation: what a node's relay knows of each device.
+
+It is stored on nodes, so fields are only ever added. Pods appear by UID, since many more people
+may read a Node than may list its pods.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+VERSION = 1
+
+
+class HideReason(StrEnum):
+    PINNED = "pinned"
+    CORDONED = "cordoned"
+    RESERVED = "reserved"
+    OUTSIDE_USE = "outside-use"
+
+
+class RelayDevice(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
+    """One device that the device plugin offers."""
+
+    uuid: str
+    resource: str
+    replicas: int = 1
+    # The pods that the kubelet has given it to, once for each replica that they hold.
+    holders: tuple[str, ...] = ()
+    # The bound pods that pin it, as far as the relay has seen.
+    pinned_by: tuple[str, ...] = ()
+    # Why ordinary pods may not have it: a HideReason, or one that a later release adds.
+    reason: str | None = None
+    # The kubelet has been told that every replica which no pod holds is Unhealthy. A device with
+    # a reason that is not hidden yet stops the extender from binding requests to the node.
+    hidden: bool = False
+    # The device plugin itself has reported it Unhealthy.
+    faulty: bool = False
+
+
+class RelayStatus(Struct, frozen=True, kw_only=True, gc=False):
+    version: int = VERSION
+    mode: str = "fence"
+    devices: tuple[RelayDevice, ...] = ()
