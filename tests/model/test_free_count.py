@@ -295,3 +295,42 @@ def test_only_the_newest_generation_of_a_dra_pool_counts():
     newer = replace(slice_of(gpus("n", 2, uses_dra=True)), name="newer", generation=2)
     world.ledger.directory.put_slice(newer)
     assert list(world.ledger.directory.nodes["n"].devices) == UUIDS[:2]
+
+
+@pytest.mark.parametrize("agent", [True, False])
+def test_devices_that_the_plugin_calls_unhealthy_are_not_free(agent):
+    world = World()
+    world.ledger.directory.put_node(replace(node_of(NODE, agent=agent), offers={GPU: Offer(4, 2)}))
+    assert world.free("n") == 2
+
+
+def test_a_pin_waits_for_a_device_whose_load_a_request_explains(world):
+    world.run("job", "n", gpus=1)
+    world.read("n", busy=[0])
+    assert "in use by a pod" in world.refusal("n", pin=UUIDS[0])
+    assert world.refusal("n", pin=UUIDS[1]) is None
+
+
+def test_the_last_reading_of_a_lost_device_is_not_taken_for_a_pods_load(world):
+    world.add(Machine("n", [replace(NODE.gpus[0], lost=True), *NODE.gpus[1:]]))
+    world.run("job", "n", gpus=1)
+    world.read("n", busy=[0])
+    world.read("n", busy=[0, 1])
+    assert world.free("n") == 2
+
+
+def test_a_job_that_ended_before_any_reading_showed_it_is_not_outside_use(world):
+    world.run("short", "n", gpus=1)
+    world.end("short")
+    world.read("n", busy=[2], after=20)
+    assert world.free("n") == 4
+
+
+def test_a_pod_keeps_the_time_of_its_booking_whatever_time_the_api_gives(world):
+    world.read("n", busy=[0])
+    world.wait(0.5)
+    pod = world.pod("job", gpus=1)
+    world.placement.book(pod, "n", world.now)
+    assert world.free("n") == 2, "load from before the booking is not the pod's"
+    world.ledger.put_pod(replace(pod, node="n", bound_at=world.now - 1))
+    assert world.free("n") == 2
