@@ -15,6 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from benchmarks import fleet
 from gpupin.model import keys
+from gpupin.sources.dcgm import MAX_SERIES_AT_ONCE, PARTS
 from sandbox.pods import container, pod
 from sandbox.telemetry import QuietServer
 
@@ -56,10 +57,10 @@ class Source:
         self.polls = self.pod_lists = 0
         # From one poll to the next, a tenth of the devices start or stop working.
         self.loads = [
-            self._vector(lambda at: 90 * (at % 20 != 0)),
-            self._vector(lambda at: 90 * (at % 20 != 1)),
+            self._answers(lambda at: 90 * (at % 20 != 0)),
+            self._answers(lambda at: 90 * (at % 20 != 1)),
         ]
-        self.ages = self._vector(lambda at: 1, brief=True)
+        self.ages = self._answers(lambda at: 1, brief=True)
 
     def _node(self, at: int) -> bytes:
         node = fleet.labelled_node(self.machines[at])
@@ -72,8 +73,9 @@ class Source:
             node["status"]["capacity"][keys.GPU_RESOURCE] = "16"
         return json.dumps(node).encode()
 
-    def _vector(self, value: Callable[[int], int], *, brief: bool = False) -> bytes:
-        result = []
+    def _answers(self, value: Callable[[int], int], *, brief: bool = False) -> dict[str, bytes]:
+        """By the label matcher that asks for a part of the devices, or "" for all of them."""
+        results: dict[str, list[object]] = {part: [] for part in ("", *PARTS)}
         for at, (uuid, home) in enumerate(self.home.items()):
             holder = f"pod-{home * PODS_PER_NODE + at % GPU_PODS_PER_NODE:012}"
             labels = {
@@ -85,8 +87,18 @@ class Source:
                 "exported_pod": holder,
             }
             metric = {"UUID": uuid} if brief else {"UUID": uuid, **labels}
-            result.append({"metric": metric, "value": [0, str(value(at))]})
-        return json.dumps({"status": "success", "data": {"result": result}}).encode()
+            for part in ("", PARTS[int(uuid.removeprefix("GPU-")[0], 16)]):
+                results[part].append({"metric": metric, "value": [0, str(value(at))]})
+        return {part: _vector(result) for part, result in results.items()}
+
+    def _query(self, promql: str) -> bytes:
+        if promql.startswith("count"):  # the first of a poll
+            self.flowing.wait()
+            self.polls += 1
+            count = {"metric": {}, "value": [0, str(len(self.home))]}
+            return _vector([count] if len(self.home) > MAX_SERIES_AT_ONCE else [])
+        answers = self.ages if promql.startswith("min") else self.loads[self.polls % 2]
+        return answers[next((part for part in PARTS if part in promql), "")]
 
     def _pod(self, at: int) -> bytes:
         template = self.templates[at % PODS_PER_NODE < GPU_PODS_PER_NODE]
@@ -105,11 +117,7 @@ class Source:
             actions.get(name, int)()
             return json.dumps({"polls": self.polls, "podLists": self.pod_lists}).encode()
         if name == "query":
-            is_first = query["query"].startswith("min")
-            if is_first:
-                self.flowing.wait()
-                self.polls += 1
-            return self.ages if is_first else self.loads[self.polls % 2]
+            return self._query(query["query"])
         if name not in ("pods", "nodes", "namespaces"):
             return None
         if selector := query.get("labelSelector"):
@@ -131,6 +139,10 @@ class Source:
             self.expired.clear()
             return GONE
         return b""
+
+
+def _vector(result: list[object]) -> bytes:
+    return json.dumps({"status": "success", "data": {"result": result}}).encode()
 
 
 def _list(items: list[bytes], more: str) -> bytes:

@@ -7,7 +7,7 @@ from flask import Flask, Response, request
 from prometheus_client import CollectorRegistry
 
 from dashboard.access import Access
-from dashboard.board import Board
+from dashboard.state import DashboardState
 from gpupin.background import paced
 from gpupin.model.reports.alerts import alerts
 from gpupin.model.reports.availability import availability
@@ -24,13 +24,13 @@ SECURITY_HEADERS = {
 }
 
 
-def create_app(board: Board, access: Access) -> Flask:
-    app = base_app(__name__, CollectorRegistry(), board.feed.loading)
+def create_app(state: DashboardState, access: Access) -> Flask:
+    app = base_app(__name__, CollectorRegistry(), state.feed.loading)
 
     def viewers_view() -> View:
         credentials = request.authorization
         token = credentials.token if credentials and credentials.type == "bearer" else None
-        return replace(board.view(), may_see=access.of(token))
+        return replace(state.view(), may_see=access.of(token))
 
     @app.get("/")
     def page() -> Response:
@@ -38,29 +38,29 @@ def create_app(board: Board, access: Access) -> Flask:
 
     @app.get("/api/v1/availability")
     def free() -> Response:
-        view = board.view()
+        view = state.view()
         resources = availability(paced(node_rows(view)), view.prometheus_problem)
-        return _report(resources=resources, notes=board.notes())
+        return _report(resources=resources, notes=state.notes())
 
     @app.get("/api/v1/nodes")
     def nodes() -> Response:
-        view = board.view()
+        view = state.view()
         rows = list(paced(node_rows(view)))
-        return _report(nodes=rows, alerts=list(alerts(view.ledger)), notes=board.notes())
+        return _report(nodes=rows, alerts=list(alerts(view.ledger)), notes=state.notes())
 
     @app.get("/api/v1/gpus")
     def gpus() -> Response:
-        return _report(gpus=list(paced(gpu_rows(viewers_view()))), notes=board.notes())
+        return _report(gpus=list(paced(gpu_rows(viewers_view()))), notes=state.notes())
 
     @app.get("/api/v1/jobs")
     def jobs() -> Response:
         view = viewers_view()
-        notes = board.notes() or list(filter(None, [board.averages_note]))
+        notes = state.notes() or list(filter(None, [state.averages_note]))
         return _report(jobs=list(paced(job_rows(view, gpu_pods(view)))), notes=notes)
 
     @app.get("/api/v1/queues")
     def queues() -> Response:
-        return _report(queues=board.queues, notes=list(filter(None, [board.queues_note])))
+        return _report(queues=state.queues, notes=list(filter(None, [state.queues_note])))
 
     @app.after_request
     def secure(response: Response) -> Response:

@@ -1,7 +1,7 @@
 """Background work that shares one gevent loop with request handlers.
 
-Inside a server these threads are greenlets, which switch only at I/O or a sleep. So in-memory
-state needs no lock, and long computations must pause by themselves.
+Inside a server these threads are greenlets, which switch only at I/O or a sleep. So a long
+computation must pause by itself, or no request is served until it ends.
 """
 
 import logging
@@ -39,16 +39,16 @@ def repeat(work: Callable[[], object], seconds: float) -> threading.Event:
     due = threading.Event()
 
     def loop() -> None:
-        last_complaint = None
+        last_error = None
         while True:
             due.clear()
             try:
                 work()
-                last_complaint = None
+                last_error = None
             except GpupinError as error:
-                if str(error) != last_complaint:
+                if str(error) != last_error:
                     log.warning("%s", error)
-                last_complaint = str(error)
+                last_error = str(error)
             except Exception:
                 log.exception("background work failed")
             due.wait(seconds)

@@ -67,19 +67,19 @@ class _Server(BaseApplication):  # type: ignore[misc]
         except GpupinError as error:
             log.error("%s", error)
             sys.exit(Arbiter.WORKER_BOOT_ERROR)
-        _calm_the_worker()
+        _silence_failed_handshakes()
+        # Keep the imported modules out of later garbage collections, which stall every request.
+        gc.freeze()
         log.info("listening on %s", self._options["bind"])
         return self._service.app
 
 
-def _calm_the_worker() -> None:
+def _silence_failed_handshakes() -> None:
+    """gevent would log a traceback for each client that hangs up or distrusts our certificate."""
     import gevent
 
-    # A failed handshake is the client's affair, and not worth a traceback.
     hub = gevent.get_hub()
     hub.NOT_ERROR = (*hub.NOT_ERROR, ssl.SSLError, ConnectionError)
-    # Keep the imported modules out of every later collection, each of which stalls requests.
-    gc.freeze()
 
 
 def serve(build: Callable[[], Service], listen: str, *, tls: bool = False) -> None:

@@ -11,6 +11,7 @@ from prometheus_client.exposition import generate_latest
 from werkzeug.exceptions import BadRequest, HTTPException, RequestEntityTooLarge
 
 from gpupin.errors import GpupinError
+from gpupin.skipped import SKIPPED
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -27,6 +28,7 @@ def base_app(
     app = Flask(name)
     app.config["MAX_CONTENT_LENGTH"] = max_body_mib * 2**20
     ProcessCollector(registry=registry)
+    registry.register(SKIPPED)
 
     @app.get("/healthz")
     def healthz() -> Response:

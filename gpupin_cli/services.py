@@ -62,11 +62,11 @@ def extender(kube: Kube, flags: Flags) -> Service:
 def dashboard(kube: Kube, flags: Flags) -> Service:
     from dashboard.access import Access
     from dashboard.app import create_app
-    from dashboard.board import Board
+    from dashboard.state import DashboardState
 
-    board = Board(kube, _feed(kube, flags), settings(IdleSettings, flags))
-    board.start(flags["refresh_seconds"])
-    app = create_app(board, Access(kube, public_names=flags["public_names"]))
+    state = DashboardState(kube, _feed(kube, flags), settings(IdleSettings, flags))
+    state.start(flags["refresh_seconds"])
+    app = create_app(state, Access(kube, public_names=flags["public_names"]))
     return Service(app, _tls_from_files(flags))
 
 

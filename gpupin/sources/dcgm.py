@@ -1,119 +1,176 @@
-"""dcgm-exporter's series, in a fixed number of queries however large the cluster."""
+"""The queries for dcgm-exporter's series. Their number is bounded, however large the cluster."""
 
 import math
 import re
-import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from gpupin.background import paced
 from gpupin.errors import GpupinError, PrometheusError
-from gpupin.model import uuids
-from gpupin.model.nodes import series_key
-from gpupin.model.readings import Average, Reading
+from gpupin.model.readings import SLICE_SIZES, Average, Reading, idle_memory_mib, profile_pattern
 from gpupin.model.text import quoted
 from gpupin.settings import LedgerSettings, PrometheusSettings
+from gpupin.skipped import report_skipped
 from gpupin.sources.prometheus import Prometheus
+from gpupin.sources.series import ALL_LABELS, DEVICE_LABELS, Series, parse_series
 
-DEVICE_LABELS = "UUID, uuid, GPU_I_ID"
-# With `honor_labels` off, the workload moves to `exported_*`, and `pod` is the exporter.
-POD_LABELS = (
-    ("exported_namespace", "exported_pod"),
-    ("namespace", "exported_pod"),
-    ("pod_namespace", "pod_name"),
-    ("namespace", "pod"),
-)
-_DETAILS = ("GPU_I_PROFILE", "modelName", "Hostname", "hostname")
-ALL_LABELS = ", ".join([DEVICE_LABELS, *_DETAILS, *sorted(set(sum(POD_LABELS, ())))])
 # DCGM's blank values are 0x7ffffff0 and above. NaN fails the comparison too.
 MAX_MEMORY_MIB = 2**24
-STEPS_PER_LAG = 20  # an onset is then known to about 2 s, at the default lag
+STEPS_PER_LAG = 20  # when a device turned busy is then known to about 2 s, at the default lag
+# An answer is parsed in one go, while no request is served: 2,500 series take about 5 ms. A larger
+# cluster is read in 16 parts, by the first digit of the UUID. The last part takes all the rest.
+MAX_SERIES_AT_ONCE = 2500
+PARTS = (*(f'UUID=~"GPU-{digit}.*"' for digit in "0123456789abcde"), 'UUID!~"GPU-[0-9a-e].*"')
 
 _MATCHER = r"""\s*[a-zA-Z_]\w*\s*(=|!=|=~|!~)\s*("([^"\\\n]|\\.)*"|'([^'\\\n]|\\.)*')\s*"""
 _SELECTOR = re.compile(rf"({_MATCHER}(,{_MATCHER})*,?\s*)?", re.ASCII)
 _METRIC = re.compile(r"[a-zA-Z_:][\w:]*", re.ASCII)
 
 
+class _Metrics:
+    """The four metrics as PromQL selectors, for the devices that the label matchers choose."""
+
+    def __init__(self, settings: PrometheusSettings, *matchers: str) -> None:
+        self._settings, self._matchers = settings, matchers
+        self.used = self._selector(settings.metric_memory_used)
+        self.free = self._selector(settings.metric_memory_free)
+        self.percent = self._selector(settings.metric_gpu_percent)
+        self.engine = self._selector(settings.metric_engine_ratio)
+        self.signs_of_use = (self.used, self.percent, self.engine)  # a device may lack any two
+
+    def where(self, matcher: str) -> "_Metrics":
+        return _Metrics(self._settings, matcher, *self._matchers)
+
+    def _selector(self, name: str) -> str:
+        if not _METRIC.fullmatch(name):
+            raise GpupinError(f"{quoted(name)} is not a metric name")
+        return f"{name}{{{','.join(self._matchers)}}}" if self._matchers else name
+
+
 class Dcgm:
     def __init__(self, url: str, settings: PrometheusSettings) -> None:
+        self.warnings: list[str] = []  # what may be missing from the last `readings`
         self._prometheus = Prometheus(url, settings)
-        selector = settings.prometheus_selector
-        self._used = _series(settings.metric_memory_used, selector)
-        self._free = _series(settings.metric_memory_free, selector)
-        self._percent = _series(settings.metric_gpu_percent, selector)
-        self._engine = _series(settings.metric_engine_ratio, selector)
+        self._all = _Metrics(settings, *_matchers(settings))
 
     def readings(self, stale_seconds: float) -> dict[str, Reading]:
         """One reading per device, whatever the number of its series."""
-
-        def age(series: str) -> str:
-            # By Prometheus' own clock, so that skew against ours does not matter.
-            return f"(time() - timestamp({series}) < {stale_seconds})"
-
-        def fresh(series: str) -> str:
-            return f"({series} and {age(series)})"
-
-        # Ages first: a scrape between the queries then makes a value newer than its date.
-        asked_at = time.time()
-        ages = " or ".join(map(age, (self._used, self._percent, self._engine)))
-        sampled = {key: asked_at - seconds for key, seconds in self._per_device("min", ages)}
-
+        poll, deadline = _Poll(self._prometheus), time.monotonic() + stale_seconds
         readings: dict[str, Reading] = {}
-        memory = f"{fresh(self._used)} < {MAX_MEMORY_MIB}"
-        for reading, value in self._fill(readings, sampled, memory):
-            reading.memory_mib = max(value, reading.memory_mib or 0)
-        use = _use(fresh(self._percent), fresh(self._engine))
-        for reading, value in self._fill(readings, sampled, use):
-            reading.percent = max(value, reading.percent or 0)
+        for metrics in poll.parts_of(self._all):
+            if time.monotonic() > deadline:
+                raise PrometheusError("Prometheus is too slow: a poll outlasts --stale-seconds")
+            readings |= _readings(poll, metrics, stale_seconds)
+        self.warnings = list(poll.warnings.values())
         if not readings:
             raise PrometheusError(
-                f"Prometheus has no recent {self._used} series; "
+                f"Prometheus has no recent {self._all.used} series; "
                 "check that it scrapes dcgm-exporter, and --prometheus-selector"
             )
         return readings
 
     def averages(self, seconds: float) -> dict[str, Average]:
         """Use over the last `seconds`, for the devices that Prometheus has known that long."""
-        window = _duration(seconds)
+        poll, window = _Poll(self._prometheus), _duration(seconds)
 
         def mean(series: str) -> str:
             return f"avg_over_time({series}[{window}])"
 
-        used, free = mean(self._used), mean(self._free)
-        known = f"and on ({DEVICE_LABELS}) ({self._used} offset {window})"
-        memory = f"100 * ({used} < {MAX_MEMORY_MIB}) / ({used} + ({free} < {MAX_MEMORY_MIB})) >= 0"
-        memory_percent = dict(self._per_device("max", f"({memory}) {known}"))
-        percent = self._per_device("max", _use(mean(self._percent), mean(self._engine)))
-        return {key: Average(p, memory_percent[key]) for key, p in percent if key in memory_percent}
+        averages: dict[str, Average] = {}
+        for metrics in poll.parts_of(self._all):
+            used, free = mean(metrics.used), mean(metrics.free)
+            share = f"({used} < {MAX_MEMORY_MIB}) / ({used} + ({free} < {MAX_MEMORY_MIB}))"
+            memory = poll.per_device("max", f"100 * {share} >= 0")
+            use = _use(mean(metrics.percent), mean(metrics.engine))
+            earlier = " or ".join(f"{series} offset {window}" for series in metrics.signs_of_use)
+            percents = poll.per_device("max", f"({use}) and on ({DEVICE_LABELS}) ({earlier})")
+            averages |= {
+                key: Average(p, memory[key]) for key, p in percents.items() if key in memory
+            }
+        return averages
 
     def onsets(self, settings: LedgerSettings) -> dict[str, float]:
         """When devices turned busy, for those that are busy now and were idle within two lags."""
-        step = settings.max_lag_seconds / STEPS_PER_LAG
-        memory = f"{self._used} < {MAX_MEMORY_MIB} > {settings.busy_memory_mib}"
-        busy = f"({memory} or ({_use(self._percent, self._engine)}) > {settings.busy_percent})"
-        idle = f"max by ({DEVICE_LABELS}) ({self._used}) unless on ({DEVICE_LABELS}) {busy}"
+        poll, step = _Poll(self._prometheus), settings.max_lag_seconds / STEPS_PER_LAG
         window = f"{_duration(2 * settings.max_lag_seconds)}:{_duration(step)}"
-        last_idle = f"max_over_time(timestamp({idle})[{window}])"
-        asked_at = time.time()
-        ages = self._per_device("min", f"time() - {last_idle} and on ({DEVICE_LABELS}) {busy}")
-        return {key: asked_at - age + step for key, age in ages}
+        busy_since: dict[str, float] = {}
+        for metrics in poll.parts_of(self._all):
+            busy, known = _busy(metrics, settings), " or ".join(metrics.signs_of_use)
+            idle = f"max by ({DEVICE_LABELS}) ({known}) unless on ({DEVICE_LABELS}) {busy}"
+            last_idle = f"max_over_time(timestamp({idle})[{window}])"
+            asked_at = time.time()
+            ages = poll.per_device("min", f"(time() - {last_idle}) and on ({DEVICE_LABELS}) {busy}")
+            busy_since |= {key: asked_at - age + step for key, age in ages.items()}
+        return busy_since
 
-    def _per_device(self, how: str, expression: str) -> Iterator[tuple[str, float]]:
-        for sample in self._prometheus.query(f"{how} by ({DEVICE_LABELS}) ({expression})"):
-            if device := _device(sample.metric):
-                yield series_key(*device), float(sample.value[1])
 
-    def _fill(
-        self, readings: dict[str, Reading], sampled: Mapping[str, float], expression: str
-    ) -> Iterator[tuple[Reading, float]]:
-        for sample in self._prometheus.query(f"max by ({ALL_LABELS}) ({expression})"):
-            labels = sample.metric
-            device = _device(labels)
-            if device is None or (key := series_key(*device)) not in sampled:
-                continue
-            if key not in readings:
-                readings[key] = Reading(*device, sampled[key])
-            _describe(readings[key], labels)
-            yield readings[key], float(sample.value[1])
+class _Poll:
+    """Runs queries that belong together, and notes what their answers lack."""
+
+    def __init__(self, prometheus: Prometheus) -> None:
+        self.warnings: dict[str, str] = {}  # one sentence for each kind of gap
+        self._prometheus = prometheus
+
+    def parts_of(self, metrics: _Metrics) -> list[_Metrics]:
+        count = f"count({' or '.join(metrics.signs_of_use)}) > {MAX_SERIES_AT_ONCE}"
+        is_large = bool(self._prometheus.query(count).series)
+        return [metrics.where(part) for part in PARTS] if is_large else [metrics]
+
+    def per_device(self, how: str, expression: str) -> dict[str, float]:
+        found = self.series(f"{how} by ({DEVICE_LABELS}) ({expression})")
+        return {series.key: series.value for series in found}
+
+    def series(self, promql: str) -> Iterator[Series]:
+        answer = self._prometheus.query(promql)
+        if answer.warnings:
+            self.warnings["partial"] = (
+                "Prometheus gave a partial answer, so some GPUs may have no reading: "
+                + quoted(answer.warnings[0], 200)
+            )
+        for found in paced(answer.series):
+            try:
+                yield parse_series(found)
+            except ValueError as error:
+                report_skipped("prometheus", "a series", error)
+                self.warnings["skipped"] = f"a series from Prometheus was skipped: {error}"
+
+
+def _readings(poll: _Poll, metrics: _Metrics, stale_seconds: float) -> dict[str, Reading]:
+    def age(series: str) -> str:
+        # By Prometheus' own clock, so that skew against ours does not matter.
+        return f"(time() - timestamp({series}) < {stale_seconds})"
+
+    def fresh(series: str) -> str:
+        return f"({series} and {age(series)})"
+
+    # Ages first: a scrape between the queries then makes a value newer than its date.
+    asked_at = time.time()
+    ages = poll.per_device("min", " or ".join(map(age, metrics.signs_of_use)))
+    readings: dict[str, Reading] = {}
+
+    def values(expression: str) -> Iterator[tuple[Reading, float]]:
+        for series in poll.series(f"max by ({ALL_LABELS}) ({expression})"):
+            if (key := series.key) in ages:
+                if key not in readings:
+                    sampled_at = asked_at - max(0, ages[key])
+                    readings[key] = Reading(series.gpu_uuid, series.gpu_instance, sampled_at)
+                series.describe(readings[key])
+                yield readings[key], series.value
+
+    for reading, mib in values(f"{fresh(metrics.used)} < {MAX_MEMORY_MIB}"):
+        reading.memory_mib = max(mib, reading.memory_mib or 0)
+    for reading, percent in values(_use(fresh(metrics.percent), fresh(metrics.engine))):
+        reading.percent = max(percent, reading.percent or 0)
+    return readings
+
+
+def _busy(metrics: _Metrics, settings: LedgerSettings) -> str:
+    """`Reading.is_busy` in PromQL."""
+    memory = f"{metrics.used} < {MAX_MEMORY_MIB} > {idle_memory_mib(settings)}"
+    for size in SLICE_SIZES[1:]:
+        slices = metrics.where(f'GPU_I_PROFILE=~"{profile_pattern(size)}"')
+        memory += f" unless {slices.used} <= {idle_memory_mib(settings, size)}"
+    return f"(({memory}) or ({_use(metrics.percent, metrics.engine)}) > {settings.busy_percent})"
 
 
 def _use(percent: str, engine: str) -> str:
@@ -125,33 +182,12 @@ def _duration(seconds: float) -> str:
     return f"{math.ceil(seconds * 1000)}ms"
 
 
-def _device(labels: Mapping[str, str]) -> tuple[str, int | None] | None:
-    uuid = uuids.canonical(labels.get("UUID") or labels.get("uuid") or "")
-    instance = labels.get("GPU_I_ID", "")
-    return (uuid, int(instance) if instance.isdecimal() else None) if uuid else None
-
-
-def _describe(reading: Reading, labels: Mapping[str, str]) -> None:
-    def label(name: str) -> str | None:
-        return sys.intern(labels[name]) if name in labels else None
-
-    reading.host = reading.host or label("Hostname") or label("hostname")
-    reading.model = reading.model or label("modelName")
-    reading.profile = reading.profile or label("GPU_I_PROFILE")
-    for namespace, pod in POD_LABELS:
-        if namespace in labels and pod in labels:
-            if (ref := f"{labels[namespace]}/{labels[pod]}") not in reading.pods:
-                reading.pods += (ref,)
-            break
-
-
-def _series(metric: str, selector: str) -> str:
+def _matchers(settings: PrometheusSettings) -> tuple[str, ...]:
+    selector = settings.prometheus_selector
     matchers = selector.strip().removeprefix("{").removesuffix("}")
-    if not _METRIC.fullmatch(metric):
-        raise GpupinError(f"{quoted(metric)} is not a metric name")
     if not _SELECTOR.fullmatch(matchers):
         raise GpupinError(
             f"--prometheus-selector {quoted(selector)} is not a list of label matchers, "
             'such as cluster="prod",region=~"eu-.*"'
         )
-    return f"{metric}{{{matchers}}}" if matchers else metric
+    return (matchers,) if matchers else ()

@@ -9,6 +9,7 @@ from gpupin.errors import PrometheusError
 from gpupin.model.ledger import Ledger
 from gpupin.model.readings import Reading
 from gpupin.settings import PrometheusSettings
+from gpupin.skipped import skipping
 from gpupin.sources import tables
 from gpupin.sources.dcgm import Dcgm
 from gpupin.sources.kube import Kube
@@ -27,25 +28,37 @@ class Telemetry:
         url = settings.prometheus_url
         self.dcgm = Dcgm(url, settings) if url else None
         self.problem: str | None = NOT_ASKED if url else NO_PROMETHEUS
-        self.warnings: list[str] = []  # why the last readings may be partial or older than dated
+        self.warnings: list[str] = []  # why the last readings may be incomplete
         self.succeeded_at = 0.0
         self._ledger = ledger
 
     def refresh(self) -> None:
-        ledger, problem = self._ledger, None
+        """Never raises. After a failed poll the last readings stand, and go on aging."""
         by_node: dict[str, dict[str, Reading]] = {}
+        problem = None
         try:
-            if self.dcgm is None:
-                raise PrometheusError(NO_PROMETHEUS)
-            for series, reading in paced(self.dcgm.readings(ledger.settings.stale_seconds).items()):
-                for node in ledger.nodes_showing(reading):
-                    by_node.setdefault(node, {})[series] = reading
+            by_node = self._poll()
             self.succeeded_at = time.time()
         except PrometheusError as error:
             problem = str(error)
-        for node in paced(list(ledger.books)):
-            ledger.observe(node, by_node.pop(node, {}), time.time())
+        except Exception as error:
+            log.exception("the poll of Prometheus failed")
+            problem = f"cannot read the answer of Prometheus: {error!r}"
+        for node in paced(list(self._ledger.books)):
+            with skipping("prometheus", f"the readings of node {node}"):
+                self._ledger.observe(node, by_node.pop(node, {}), time.time())
         self.problem = problem
+        self.warnings = self.dcgm.warnings if self.dcgm else []
+
+    def _poll(self) -> dict[str, dict[str, Reading]]:
+        if self.dcgm is None:
+            raise PrometheusError(NO_PROMETHEUS)
+        by_node: dict[str, dict[str, Reading]] = {}
+        readings = self.dcgm.readings(self._ledger.settings.stale_seconds)
+        for series, reading in paced(readings.items()):
+            for node in self._ledger.nodes_showing(reading):
+                by_node.setdefault(node, {})[series] = reading
+        return by_node
 
 
 class Feed:
@@ -82,9 +95,12 @@ class Feed:
     def _refresh(self) -> None:
         while not self._loaded and self.problem():
             time.sleep(0.05)
-        before = self.telemetry.problem
-        self.telemetry.refresh()
+        telemetry = self.telemetry
+        before = (telemetry.problem, telemetry.warnings)
+        telemetry.refresh()
         self._loaded = True
-        if self.telemetry.problem != before:
-            level = logging.WARNING if self.telemetry.problem else logging.INFO
-            log.log(level, "%s", self.telemetry.problem or "Prometheus answers")
+        if (telemetry.problem, telemetry.warnings) != before:
+            if trouble := telemetry.problem or "; ".join(telemetry.warnings):
+                log.warning("%s", trouble)
+            else:
+                log.info("Prometheus answers")

@@ -1,10 +1,11 @@
-"""Instant queries to Prometheus, Thanos or Mimir, with errors that say what to change."""
+"""Instant queries to Prometheus, Thanos, Mimir or VictoriaMetrics, with errors that advise."""
 
+import io
 import re
+import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -17,7 +18,11 @@ from gpupin.errors import GpupinError, PrometheusError
 from gpupin.model.text import quoted
 from gpupin.settings import PrometheusSettings
 
-MAX_ANSWER_BYTES = 128 * 2**20
+# Parsed, an answer takes five times its size. One for a cluster of 40,000 GPUs has under 1 MiB.
+MAX_ANSWER_MIB = 32
+# Without this, VictoriaMetrics answers as of 30 s ago (-search.latencyOffset) and dates the
+# answer now, so that old samples look new. Other servers ignore the parameter.
+NO_LATENCY_OFFSET = {"nocache": "1"}
 _HEADER = re.compile(r"([\w-]+)\s*[:=]\s*([ -~]*)", re.ASCII)
 _ADVICE = {
     400: "check --prometheus-selector and the metric names",
@@ -27,49 +32,19 @@ _ADVICE = {
 }
 
 
-class Sample(msgspec.Struct):
-    metric: dict[str, str]
-    value: tuple[float, str]
+class Answer(NamedTuple):
+    series: list[Any]  # as the server sent them: `{"metric": {...}, "value": [time, "1"]}`
+    warnings: list[str]  # why some series may be missing
 
 
 class _Vector(msgspec.Struct):
     result: list[msgspec.Raw]
 
 
-class _Answer(msgspec.Struct):
+class _Reply(msgspec.Struct, rename="camel"):
     data: _Vector
-
-
-class _LazyAnswer(requests.Response):
-    """Leaves the samples unparsed: 40,000 at once would stall every request for 100 ms."""
-
-    def __init__(self, body: bytes) -> None:
-        super().__init__()
-        self.status_code, self._body = 200, body
-
-    def json(self, **kwargs: Any) -> Any:
-        return {"data": {"result": msgspec.json.decode(self._body, type=_Answer).data.result}}
-
-
-class _Session(requests.Session):
-    """Bounds an answer's size and its whole time, where a timeout bounds only each read."""
-
-    def send(self, request: requests.PreparedRequest, **kwargs: Any) -> requests.Response:
-        deadline = time.monotonic() + kwargs["timeout"]
-        body = bytearray()
-        kwargs.update(stream=True, allow_redirects=False)
-        with super().send(request, **kwargs) as reply:
-            for chunk in paced(iter(lambda: reply.raw.read1(2**16, decode_content=True), b"")):
-                body += chunk
-                if time.monotonic() > deadline:
-                    raise requests.Timeout
-                if len(body) > MAX_ANSWER_BYTES:
-                    raise PrometheusError("its answer is over 128 MiB; set --prometheus-selector")
-        if reply.status_code != 200:
-            advice = _ADVICE.get(reply.status_code, "check --prometheus-url")
-            said = quoted(body.decode(errors="replace").strip(), 200)
-            raise PrometheusError(f"it answered {reply.status_code} {said}; {advice}")
-        return _LazyAnswer(bytes(body))
+    warnings: list[str] | None = None  # Thanos and Mimir, when a store does not answer
+    is_partial: bool = False  # a VictoriaMetrics cluster, likewise
 
 
 class Prometheus:
@@ -77,8 +52,11 @@ class Prometheus:
         self._settings = settings
         self._name = _without_credentials(url)
         self._headers = dict(map(_header, settings.prometheus_header))
-        session = _Session()
+        self._this_thread = threading.local()
+        session = requests.Session()
         session.verify = settings.prometheus_ca_file or True
+        session.stream = True  # so that the hook sees a reply before its body is downloaded
+        session.hooks["response"].append(self._check_reply)
         self._client = PrometheusConnect(
             url.rstrip("/"),
             session=session,
@@ -86,13 +64,41 @@ class Prometheus:
             timeout=settings.prometheus_timeout_seconds,
         )
 
-    def query(self, promql: str) -> Iterator[Sample]:
+    def query(self, promql: str) -> Answer:
         try:
             self._authenticate()
-            for raw in paced(self._client.custom_query(promql)):
-                yield msgspec.json.decode(raw, type=Sample)
+            series = self._client.custom_query(promql, NO_LATENCY_OFFSET)
         except Exception as error:  # requests, urllib3 and ssl each raise their own
             raise PrometheusError(f"Prometheus at {self._name}: {self._cause(error)}") from error
+        return Answer(series, self._this_thread.warnings)
+
+    def _check_reply(self, reply: requests.Response, **options: object) -> None:
+        """What the client library leaves out: limits, advice on errors, and the warnings."""
+        body = self._download(reply)
+        if reply.status_code != 200:
+            advice = _ADVICE.get(reply.status_code, "check --prometheus-url")
+            said = quoted(body.decode(errors="replace").strip(), 200)
+            raise PrometheusError(f"it answered {reply.status_code} {said}; {advice}")
+        found = msgspec.json.decode(body, type=_Reply)
+        partial = ["a storage node did not answer"] if found.is_partial else []
+        self._this_thread.warnings = found.warnings or partial
+        reply.raw = io.BytesIO(body)  # the library reads the same bytes from here
+
+    def _download(self, reply: requests.Response) -> bytes:
+        """Bounds the size and the whole time, where a timeout bounds only each read."""
+        seconds_left = self._settings.prometheus_timeout_seconds - reply.elapsed.total_seconds()
+        deadline = time.monotonic() + seconds_left
+        body = bytearray()
+        with reply:
+            for chunk in paced(iter(lambda: reply.raw.read1(2**16, decode_content=True), b"")):
+                body += chunk
+                if time.monotonic() > deadline:
+                    raise requests.Timeout
+                if len(body) > MAX_ANSWER_MIB * 2**20:
+                    raise PrometheusError(
+                        f"its answer is over {MAX_ANSWER_MIB} MiB; set --prometheus-selector"
+                    )
+        return bytes(body)
 
     def _authenticate(self) -> None:
         """Read the files for each query, since they rotate."""
@@ -137,12 +143,9 @@ def _header(text: str) -> tuple[str, str]:
 
 def _secret(path: str) -> str:
     try:
-        data = Path(path).read_bytes()
-        # Windows PowerShell writes UTF-16, and Notepad a byte order mark.
-        is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        secret = data.decode("utf-16" if is_utf16 else "utf-8-sig").strip()
+        secret = Path(path).read_text(encoding="utf-8").strip()
     except (OSError, UnicodeError) as error:
         raise PrometheusError(f"cannot read {path}: {error}") from error
     if not secret.isprintable():  # or the HTTP library would quote it in its complaint
-        raise PrometheusError(f"{path} should hold one line, with the secret alone")
+        raise PrometheusError(f"{path} should hold one line of UTF-8, with the secret alone")
     return secret

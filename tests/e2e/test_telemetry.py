@@ -5,13 +5,16 @@ import json
 import threading
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from gpupin.errors import GpupinError, PrometheusError
+from gpupin.model.ledger import Ledger
 from gpupin.settings import LedgerSettings, PrometheusSettings
 from gpupin.sources.dcgm import Dcgm
+from gpupin.sources.feed import Telemetry
 from sandbox.processes import fetch, wait_for
 from sandbox.programs import programs
 from sandbox.telemetry import Exporter, Prometheus, scrape_job
@@ -33,6 +36,21 @@ OWN = f"""\
 {USED}{{uuid="{U[4]}",pod_namespace="team",pod_name="old"}} 5
 renamed_memory{{UUID="{U[5]}"}} 123
 """
+OWN_CASE = 'case="own"'
+BROKEN = f"""\
+{USED}{{UUID="{U[0]}",GPU_I_ID="{"9" * 4301}"}} 900
+{USED}{{UUID="{U[1]}"}} -Inf
+{USED}{{UUID="not-a-gpu"}} 900
+{USED}{{UUID="{U[2]}"}} 900
+"""
+# MiB when idle on an A100 80GB, and with the smallest job that we have seen, which adds 62.
+SLICES = {
+    "1g.10gb": (36, 98),
+    "2g.20gb": (71, 133),
+    "3g.40gb": (107, 169),
+    "1c.3g.40gb": (107, 169),
+}
+MANY = gpus("many", 64).uuids
 EXPORTER = "gpu-operator/nvidia-dcgm-exporter-x7k2p"
 
 
@@ -52,13 +70,24 @@ def real_pages():
         yield path.name, "".join(line for line in text.splitlines(True) if line.startswith("DCGM"))
 
 
+def slices_page(in_use):
+    return "".join(
+        f'{USED}{{UUID="{U[0]}",GPU_I_ID="{at}",GPU_I_PROFILE="{profile}"}} {mib[in_use]}\n'
+        for at, (profile, mib) in enumerate(SLICES.items())
+    )
+
+
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
     # With its own timestamps, Prometheus cannot mark a series stale, as behind remote write.
     frozen = f'{USED}{{UUID="{U[0]}"}} 900 {round(time.time() * 1000) - 60_000}\n'
+    many = "".join(f'{USED}{{UUID="{uuid}"}} 900\n' for uuid in MANY)
+    pages = {"frozen": frozen, "own": OWN, "broken": BROKEN, "many": many + OWN}
     with ExitStack() as stack:
-        jobs = []
-        for case, page in [("frozen", frozen), ("own", OWN), *real_pages()]:
+        slices = Exporter(lambda: slices_page(in_use=False))
+        stack.callback(slices.stop)
+        jobs = [scrape_job(slices, "slices", case="slices")]
+        for case, page in [*pages.items(), *real_pages()]:
             exporter = Exporter(page.__str__)
             stack.callback(exporter.stop)
             for honor in (True, False):
@@ -70,10 +99,11 @@ def prometheus(tmp_path_factory):
         stack.callback(running.process.stop)
         query = f"{running.url}/api/v1/query?query=sum(up)=={len(jobs)}"
         wait_for("all scrapes", lambda: '"value"' in (fetch(query) or ""))
+        running.slices = slices
         yield running
 
 
-def read(url, selector='case="own"', stale=30, **settings):
+def read(url, selector=OWN_CASE, stale=30, **settings):
     return Dcgm(url, PrometheusSettings(prometheus_selector=selector, **settings)).readings(stale)
 
 
@@ -110,6 +140,34 @@ def test_real_exporters(prometheus, honor, name, devices, busy, named):
     assert len(workloads) == named
 
 
+def test_the_idle_allowance_goes_by_slice_size_in_readings_and_in_queries(prometheus):
+    settings = LedgerSettings(max_lag_seconds=10)
+    dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector='case="slices"'))
+
+    def busy():
+        return [reading.is_busy(settings) for reading in dcgm.readings(30).values()]
+
+    first = min(reading.sampled_at for reading in dcgm.readings(30).values())
+    wait_for("some idle history", lambda: time.time() > first + 1)
+    assert (busy(), dcgm.onsets(settings)) == ([False] * 4, {})
+    prometheus.slices.render = lambda: slices_page(in_use=True)
+    wait_for("the jobs to show", lambda: all(busy()))
+    assert len(dcgm.onsets(settings)) == 4
+
+
+def test_a_broken_series_costs_only_itself(prometheus):
+    dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector='case="broken"'))
+    assert list(dcgm.readings(30)) == [U[2]]
+    assert ["was skipped" in warning for warning in dcgm.warnings] == [True]
+
+
+def test_a_large_cluster_is_read_in_parts_that_leave_nothing_out(prometheus, gateway, monkeypatch):
+    whole = read(prometheus.url, 'case="many"')
+    monkeypatch.setattr("gpupin.sources.dcgm.MAX_SERIES_AT_ONCE", 10)
+    parts = read(f"{gateway.url}/prometheus", 'case="many",', **gateway.settings)
+    assert (parts.keys(), len(parts), gateway.queries) == (whole.keys(), 68, 1 + 16 * 3)
+
+
 def test_metric_names_are_settings(prometheus):
     assert read(prometheus.url, metric_memory_used="renamed_memory")[U[5]].memory_mib == 123
 
@@ -123,7 +181,7 @@ def test_a_dead_exporters_last_samples_go_stale_by_their_age(prometheus):
 @pytest.fixture
 def gateway(prometheus, tmp_path):
     """What stands before a Thanos querier or Mimir: TLS, a path prefix, a login and a tenant."""
-    state, done = SimpleNamespace(login=None, queries=0), threading.Event()
+    state, done = SimpleNamespace(login=None, queries=0, extra={}), threading.Event()
 
     class Gateway(Handler):
         def do_GET(self):
@@ -140,6 +198,10 @@ def gateway(prometheus, tmp_path):
             while prefix == "drips" and not done.wait(0.1):
                 self.wfile.write(b" ")
             body = fetch(f"{prometheus.url}/{path}") if prefix == "prometheus" else "<html>Log in"
+            if state.extra:
+                body = json.dumps(json.loads(body) | state.extra)
+            while prefix == "floods":
+                self.wfile.write(b" " * 2**20)
             self.wfile.write(body.encode() if allowed else b"Forbidden")
 
     with https_server(Gateway, tmp_path) as state.url:
@@ -155,11 +217,27 @@ def test_a_bearer_token_that_rotates(gateway, tmp_path):
     file = tmp_path / "token"
     settings = PrometheusSettings(prometheus_token_file=str(file), **gateway.settings)
     dcgm = Dcgm(f"{gateway.url}/prometheus/", settings)
-    for token, encoding in (("first", "utf-8"), ("second", "utf-8-sig"), ("third", "utf-16")):
-        file.write_text(f"{token}\r\n", encoding)
+    for token in ("first", "second"):
+        file.write_text(f"{token}\r\n")
         gateway.login = f"Bearer {token}"
         assert U[0] in dcgm.readings(30)
-    assert gateway.queries == 9
+    assert gateway.queries == 8
+    file.write_text("third", "utf-16")
+    with pytest.raises(PrometheusError, match=r"cannot read .*token: 'utf-8' codec"):
+        dcgm.readings(30)
+
+
+@pytest.mark.parametrize("gap", [{"warnings": ["store eu-1 is down"]}, {"isPartial": True}])
+def test_a_partial_answer_is_used_and_shown_as_partial(gateway, gap):
+    settings = PrometheusSettings(f"{gateway.url}/prometheus", **gateway.settings)
+    telemetry = Telemetry(Ledger(LedgerSettings()), replace(settings, prometheus_selector=OWN_CASE))
+    gateway.extra = gap
+    telemetry.refresh()
+    assert telemetry.problem is None
+    assert ["partial answer" in warning for warning in telemetry.warnings] == [True]
+    gateway.extra = {}
+    telemetry.refresh()
+    assert telemetry.warnings == []
 
 
 def test_basic_auth(gateway, tmp_path):
@@ -178,6 +256,7 @@ def test_basic_auth(gateway, tmp_path):
         ("prometheus", {"selector": 'cluster="other"'}, "no recent"),
         ("prometheus", {"selector": 'a="b"} or up{a="b"'}, "not a list of label matchers"),
         ("html", {}, "not a query result"),
+        ("floods", {"prometheus_timeout_seconds": 60}, "over 32 MiB"),
         ("hangs", {"prometheus_timeout_seconds": 0.5}, "no answer in 0.5 s"),
         ("drips", {"prometheus_timeout_seconds": 0.5}, "no answer in 0.5 s"),
     ],

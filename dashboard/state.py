@@ -15,7 +15,7 @@ from gpupin.sources.kueue import read_queues
 BEHIND_SECONDS = 10
 
 
-class Board:
+class DashboardState:
     def __init__(self, kube: Kube, feed: Feed, idle: IdleSettings) -> None:
         self.feed = feed
         self.queues: list[QueueRow] = []
@@ -39,7 +39,8 @@ class Board:
     def notes(self) -> list[str]:
         behind = self.feed.problem(BEHIND_SECONDS)
         stale = behind and f"these figures may be out of date: {behind}"
-        return list(filter(None, (stale, self.feed.telemetry.problem)))
+        telemetry = self.feed.telemetry
+        return list(filter(None, (stale, telemetry.problem, *telemetry.warnings)))
 
     def _read_queues(self) -> None:
         try:
