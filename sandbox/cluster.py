@@ -37,7 +37,10 @@ class Sandbox:
         machines: Iterable[Machine] = (),
         say: Callable[[str], object] = lambda text: None,
         scrape_seconds: float = SCRAPE_SECONDS,
+        programs: Path | None = None,
     ) -> None:
+        """`programs` is a directory that has them already; by default they are downloaded."""
+        self._given_programs = programs
         self._machines, self._say, self._scrape_seconds = machines, say, scrape_seconds
         self._cleanup = ExitStack()
 
@@ -51,7 +54,7 @@ class Sandbox:
         self._cleanup.close()
 
     def _start(self, stack: ExitStack) -> None:
-        self.programs = programs(self._say)
+        self.programs = self._given_programs or programs(self._say)
         self.directory = Path(tempfile.mkdtemp(prefix="gpupin-sandbox-"))
         stack.callback(shutil.rmtree, self.directory, ignore_errors=True)
         self.plane = ControlPlane(self.programs, self.directory)
@@ -117,7 +120,7 @@ class Sandbox:
     def run(
         self, program: str, *arguments: object, stdin: Json | str | None = None
     ) -> subprocess.CompletedProcess[str]:
-        """Run kubectl or helm against the sandbox, and only against it."""
+        """Run kubectl, helm or a program with a full path against the sandbox, and only it."""
         home = {"HOME": str(self.directory), "KUBECONFIG": str(self.plane.kubeconfig)}
         return subprocess.run(
             [str(self.programs / program), *map(str, arguments)],

@@ -9,13 +9,14 @@ from pathlib import Path
 from certs.authority import issue, make_authority
 from gpupin.sources.kube import Json, Kube
 from sandbox.processes import Process, fetch, free_port
-from sandbox.programs import KUBERNETES
+from sandbox.programs import KUBERNETES_MINOR
 
-HAS_DRA = tuple(map(int, KUBERNETES.split(".")[:2])) >= (1, 34)
+HAS_DRA = KUBERNETES_MINOR >= 34
 # Without the node lifecycle controller, nodes that have no kubelet stay Ready.
 CONTROLLERS = [
     *("deployment", "replicaset", "daemonset", "statefulset", "job", "cronjob"),
     *("serviceaccount", "namespace", "garbagecollector", "podgc"),
+    "root-ca-cert-publisher",  # a real kubelet mounts its ConfigMap in every pod
     *(["resourceclaim-controller"] if HAS_DRA else []),
 ]
 

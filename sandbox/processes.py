@@ -101,6 +101,11 @@ class Process:
     def running(self) -> bool:
         return self._child.poll() is None
 
+    def wait(self) -> int:
+        """Its exit code, as a shell would give it."""
+        code = self._child.wait()
+        return 128 - code if code < 0 else code
+
     def signal_all(self, number: signal.Signals) -> None:
         if self._guard.poll() is None:
             with contextlib.suppress(ProcessLookupError):

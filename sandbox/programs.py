@@ -10,6 +10,7 @@ from pathlib import Path
 from gpupin.errors import GpupinError
 
 KUBERNETES = os.environ.get("GPUPIN_SANDBOX_KUBERNETES", "1.34.3")
+KUBERNETES_MINOR = int(KUBERNETES.split(".")[1])
 PACKAGES = (
     f"kubernetes-server={KUBERNETES}",
     f"kubernetes-client={KUBERNETES}",

@@ -1,0 +1,64 @@
+"""What NVIDIA's driver would know: the node's devices, their load and their faults.
+
+It is kept in files, which nvml.c and the stand-in device plugin read.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from gpupin.errors import GpupinError
+from sandbox.hardware import Machine
+
+LIBRARY = "libnvidia-ml.so.1"
+DEVICES, MACHINE, FAULTS = "devices.tsv", "machine.json", "faults.log"
+
+
+def compile_nvml(directory: Path) -> Path:
+    if not shutil.which("cc"):
+        raise GpupinError("the stand-in for NVML needs a C compiler; install gcc or clang")
+    flags = ("-shared", "-fPIC", "-Wall", "-o", directory / LIBRARY)
+    subprocess.run(["cc", *flags, Path(__file__).with_name("nvml.c")], check=True, timeout=120)
+    (directory / LIBRARY).chmod(0o755)
+    return directory / LIBRARY
+
+
+class Driver:
+    def __init__(self, directory: Path, library: Path) -> None:
+        self.directory, self._library = directory, library
+        directory.mkdir()
+        (directory / FAULTS).touch()
+
+    def environment(self) -> dict[str, str]:
+        """With these variables, a process loads the stand-in as its NVML."""
+        search_path = f"{self._library.parent}:{os.environ['LD_LIBRARY_PATH']}"
+        return {"LD_LIBRARY_PATH": search_path, "NVML_DEVICES": str(self.directory / DEVICES)}
+
+    def show(self, machine: Machine, percent_by_uuid: Mapping[str, float]) -> None:
+        rows = ("\t".join(map(str, row)) + "\n" for row in _rows(machine, percent_by_uuid))
+        self._replace(DEVICES, "".join(rows).encode())
+        self._replace(MACHINE, msgspec.json.encode(machine))
+
+    def raise_xid(self, uuid: str) -> None:
+        """A fatal error. It is an event: only a plugin that is listening now learns of it."""
+        with (self.directory / FAULTS).open("a") as faults:
+            faults.write(f"{uuid}\n")
+
+    def _replace(self, name: str, content: bytes) -> None:
+        draft = self.directory / f"{name}.draft"
+        draft.write_bytes(content)
+        draft.replace(self.directory / name)
+
+
+def _rows(machine: Machine, load: Mapping[str, float]) -> Iterator[tuple[object, ...]]:
+    """The columns of `struct device` in nvml.c. A GPU's slices follow it."""
+    for gpu in machine.gpus:
+        percent = round(load.get(gpu.uuid, 0))
+        yield gpu.uuid, gpu.model, gpu.pci_address, gpu.mig_mode, 0, gpu.memory_mib, percent
+        for part in gpu.slices:
+            name, percent = f"{gpu.model} MIG {part.profile}", round(load.get(part.uuid, 0))
+            yield part.uuid, name, "-", "slice", part.gpu_instance, part.memory_mib, percent

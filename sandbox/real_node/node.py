@@ -1,0 +1,206 @@
+"""The node and its cluster, as seen from inside the namespaces."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from gpupin.background import repeat
+from gpupin.errors import GpupinError
+from gpupin.model import keys
+from gpupin.sources.kube import Json
+from gpupin.sources.nodes import NODES
+from sandbox.cluster import Sandbox
+from sandbox.hardware import Machine
+from sandbox.processes import Process
+from sandbox.real_node import manifests
+from sandbox.real_node.daemons import BY_CONTAINER_NAME, Daemon, Daemons
+from sandbox.real_node.driver import Driver
+from sandbox.real_node.isolation import new_boot_id, require_isolation
+from sandbox.real_node.kubelet_api import call, decode
+from sandbox.real_node.runtime import Container, Runtime
+from sandbox.release import NAMESPACE
+from sandbox.telemetry import Activity, exposition
+
+POD_RESOURCES = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+BUSY_PERCENT = 80
+DRIVER_REFRESH_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of a workload's container, as the runtime saw it. Times are from `time.time`."""
+
+    namespace: str
+    pod: str
+    container: str
+    devices: tuple[str, ...]
+    admitted: float  # when the kubelet asked for the pod's sandbox
+    started: float
+    ended: float  # infinite while it runs
+
+    @property
+    def running(self) -> bool:
+        return self.ended == float("inf")
+
+
+class RealNode:
+    """Arguments and results are plain values, since callers are outside the namespaces."""
+
+    def __init__(self, sandbox: Sandbox, machine: Machine, nvml: Path) -> None:
+        self._sandbox, self._machine = sandbox, machine
+        self._outside_use: list[str] = []
+        self._driver = Driver(sandbox.directory / "driver", nvml)
+        self._driver_lock = threading.Lock()
+        self.daemons = Daemons(sandbox.plane, self._driver, lambda *end: self._runtime.exit(*end))
+        self._runtime: Runtime = Runtime(self.daemons.start, self.daemons.stop)
+        self._kubelet: Process | None = None
+        repeat(self._update_driver, DRIVER_REFRESH_SECONDS)
+        sandbox.exporter.render = lambda: exposition([self._machine], self._activity())
+
+    def boot(self, kubelet_settings: Json) -> None:
+        """Start the kubelet and the device plugin, as on a node that has no gpupin."""
+        self.start_kubelet(kubelet_settings)
+        self._sandbox.namespace(manifests.PLUGIN_NAMESPACE)
+        daemon_sets = f"/apis/apps/v1/namespaces/{manifests.PLUGIN_NAMESPACE}/daemonsets"
+        self._sandbox.kube.create(daemon_sets, manifests.plugin_daemon_set())
+        self.set_hardware(self._machine)
+
+    # What the kubelet and the runtime know
+
+    def healthy_devices(self) -> dict[str, set[str]]:
+        """The kubelet's own list of device IDs, by resource. The Node object lags behind it."""
+        method = "/v1.PodResourcesLister/GetAllocatableResources"
+        try:
+            answer = call(POD_RESOURCES, method, b"", timeout=5)
+        except grpc.RpcError as error:
+            raise GpupinError(f"the kubelet does not answer: {error.code()}") from error
+        found: dict[str, set[str]] = {}
+        for devices in decode("Allocatable", answer).devices:
+            found.setdefault(devices.resource_name, set()).update(devices.ids)
+        return found
+
+    def runs(self) -> list[Run]:
+        return [_as_run(container) for container in self._workloads()]
+
+    def _workloads(self) -> list[Container]:
+        started = list(self._runtime.history)
+        return [each for each in started if each.config.metadata.name not in BY_CONTAINER_NAME]
+
+    # The hardware
+
+    def set_hardware(self, machine: Machine) -> None:
+        """The device plugin takes the change up when it next starts."""
+        self._machine = machine
+        self._update_driver()
+        labels = machine.node()["metadata"]["labels"]
+        self._sandbox.kube.patch(f"{NODES}/{machine.name}", {"metadata": {"labels": labels}})
+
+    def set_outside_use(self, uuids: list[str]) -> None:
+        self._outside_use = uuids
+        self._update_driver()
+
+    def raise_xid(self, uuid: str) -> None:
+        self._driver.raise_xid(uuid)
+
+    def _activity(self) -> dict[str, Activity]:
+        """A running container keeps its devices busy."""
+        running = (_as_run(each) for each in self._workloads() if each.running)
+        busy = [*self._outside_use, *(uuid for run in running for uuid in run.devices)]
+        return dict.fromkeys(busy, Activity(BUSY_PERCENT))
+
+    def _update_driver(self) -> None:
+        with self._driver_lock:
+            self._driver.show(self._machine, dict.fromkeys(self._activity(), BUSY_PERCENT))
+
+    # The processes
+
+    def start_kubelet(self, settings: Json) -> None:
+        require_isolation()
+        self.stop_kubelet()
+        directory = self._sandbox.directory
+        configuration = manifests.kubelet_configuration() | settings
+        (directory / "kubelet.json").write_text(json.dumps(configuration))
+        command = (
+            self._sandbox.programs / "kubelet",
+            "--config=kubelet.json",
+            f"--kubeconfig={self._sandbox.plane.kubeconfig}",
+            f"--hostname-override={self._machine.name}",
+            "--node-ip=127.0.0.1",
+        )
+        self._kubelet = Process(command, directory / "kubelet.log")
+        node = f"{NODES}/{self._machine.name}"
+        self._kubelet.wait_until("the node", lambda: self._sandbox.kube.find(node))
+
+    def stop_kubelet(self) -> None:
+        if self._kubelet:
+            self._kubelet.stop()
+
+    def power_off(self) -> None:
+        """Every container dies with the kubelet. What is on disk stays."""
+        self.stop_kubelet()
+        for pod in list(self._runtime.pods.values()):
+            self._runtime.stop_pod(pod)
+        new_boot_id()
+
+    def pid(self, daemon: Daemon) -> int | None:
+        process = self.daemons.latest.get(daemon)
+        return process.pid if process and process.running else None
+
+    def send_signal(self, daemon: Daemon, number: signal.Signals) -> None:
+        self.daemons.latest[daemon].signal_all(number)
+
+    def delay_start(self, daemon: Daemon) -> None:
+        """Its next container does not start until `allow_start`."""
+        self.daemons.may_start[daemon].clear()
+
+    def allow_start(self, daemon: Daemon) -> None:
+        self.daemons.may_start[daemon].set()
+
+    def peak_memory_mb(self, daemon: Daemon) -> float:
+        status = Path(f"/proc/{self.pid(daemon)}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    def stop_api_server(self) -> None:
+        self._sandbox.plane.processes["kube-apiserver"].stop()
+
+    def start_api_server(self) -> None:
+        self._sandbox.plane.processes["kube-apiserver"].start()
+        self._sandbox.plane.wait_for_api()
+
+    # What an admin does
+
+    def create_namespace(self, name: str, labels: dict[str, str]) -> None:
+        self._sandbox.namespace(name, labels)
+
+    def helm_install(self, values: Json) -> None:
+        """Or upgrade. It returns when all of gpupin's pods are up to date and ready."""
+        self._sandbox.release.install(values, wait=False)
+        workloads = ("deployments,daemonsets", f"--namespace={NAMESPACE}")
+        rollout = self._sandbox.run("kubectl", "rollout", "status", *workloads, "--timeout=100s")
+        if rollout.returncode:
+            raise GpupinError(f"gpupin's pods are not ready: {rollout.stdout}{rollout.stderr}")
+
+    def helm_uninstall(self) -> None:
+        self._sandbox.release.uninstall()
+
+    def gpupin(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        return self._sandbox.run(sys.executable, "-m", "gpupin_cli", *arguments)
+
+
+def _as_run(container: Container) -> Run:
+    devices = container.env.get(keys.VISIBLE_DEVICES, "").split(",")
+    return Run(
+        namespace=container.pod.config.metadata.namespace,
+        pod=container.pod.config.metadata.name,
+        container=container.config.metadata.name,
+        devices=tuple(each for each in devices if each.startswith(("GPU-", "MIG-"))),
+        admitted=container.pod.created_at / 1e9,
+        started=container.started_at / 1e9,
+        ended=container.finished_at / 1e9 or float("inf"),
+    )
