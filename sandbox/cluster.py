@@ -1,4 +1,4 @@
-"""The sandbox as a whole."""
+"""The sandbox: a real control plane and Prometheus, with simulated GPU nodes."""
 
 import json
 import shutil

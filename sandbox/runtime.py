@@ -50,23 +50,24 @@ class LocalPod:
         self.name, self.ip = pod["metadata"]["name"], ip
         self.labels: dict[str, str] = pod["metadata"]["labels"]
         self.processes: dict[str, Process] = {}
-        self.ready = False
+        self.ready = self._finished = False
         self.deleted, self.killed = threading.Event(), threading.Event()
         self.directory: Path = plane.directory / "pods" / self.name
         self._plane, self._kube, self._pod, self._hardware = plane, kube, pod, hardware
         self._spec, self._namespace = pod["spec"], pod["metadata"]["namespace"]
-        self.thread = threading.Thread(target=self._live, daemon=True)
+        self.thread = threading.Thread(target=self._run, daemon=True)
         self.thread.start()
 
     def address(self, port: str | int) -> Address:
         ports = (p for container in self._spec["containers"] for p in container.get("ports", ()))
         return self.ip, int(next((p["containerPort"] for p in ports if p["name"] == port), port))
 
-    def _live(self) -> None:
+    def _run(self) -> None:
+        sync = self._keep_running if self._spec["restartPolicy"] == "Always" else self._run_once
         try:
             while not (self.deleted.is_set() or self.killed.is_set()):
                 with contextlib.suppress(ApiError):  # a missing Secret, or the API is down
-                    self._keep_running()
+                    sync()
                 self.killed.wait(0.5 if self.ready else 0.2)
             self.ready = False
             containers = self._spec["containers"]
@@ -92,6 +93,16 @@ class LocalPod:
                 time.sleep(RESTART_DELAY_SECONDS)
                 process.start()
         self._report(all(map(self._probe, self._spec["containers"])))
+
+    def _run_once(self) -> None:
+        """As a Job's pod does, such as that of a Helm hook."""
+        if not self.processes:
+            self.processes = {each["name"]: self._start(each) for each in self._spec["containers"]}
+        processes = self.processes.values()
+        if not self._finished and not any(process.running for process in processes):
+            failed = any(process.wait() for process in processes)
+            set_status(self._kube, self._pod, {"phase": "Failed" if failed else "Succeeded"})
+            self._finished = True
 
     def _report(self, ready: bool) -> None:
         if ready != self.ready:
