@@ -20,16 +20,16 @@ WIDE: output.Columns = {
 }
 
 
-def require_nvml_binding() -> None:
-    if find_spec("pynvml") is None:
-        raise GpupinError("this needs nvidia-ml-py; install gpupin with its extra: [agent]")
+def require_agent_extra(module: str, package: str) -> None:
+    if find_spec(module) is None:
+        raise GpupinError(f"this needs {package}; install gpupin with its extra: [agent]")
 
 
 @click.command()
 @options.output
 def inventory(**flags: str | None) -> None:
     """Print what the agent would publish of this machine's GPUs."""
-    require_nvml_binding()
+    require_agent_extra("pynvml", "nvidia-ml-py")
     from node_agent import nvml
     from node_agent.publish import inventory_after, labels_for
 

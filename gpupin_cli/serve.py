@@ -1,16 +1,20 @@
 """`gpupin serve`: the flags of each service. `services` wires them up, inside the worker."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
+from gpupin.settings import LedgerSettings
 from gpupin_cli import options
-from gpupin_cli.inventory import require_nvml_binding
+from gpupin_cli.inventory import require_agent_extra
 from gpupin_cli.options import Flags
 
 FILE = click.Path(exists=True, dir_okay=False)
 YEAR_SECONDS = 365 * 24 * 3600
+AGENT_PORT = 8081
 
+node_name = options.option("--node-name", required=True, help="The node that this machine is.")
 tls = options.combine(
     options.option(
         "--tls-cert", type=FILE, help="A certificate to serve; reloaded when it changes."
@@ -78,14 +82,49 @@ def dashboard(**flags: Any) -> None:
 
 
 @serve.command()
-@listen(8081)
-@options.option("--node-name", required=True, help="The node that this machine is.")
-@options.option("--interval-seconds", type=options.SECONDS, default=30, help="Between two looks.")
+@listen(AGENT_PORT)
+@node_name
+@options.option(
+    "--interval-seconds",
+    type=options.SECONDS,
+    default=30,
+    help="Between two reads of the inventory.",
+)
+@options.flags_for(LedgerSettings)
 @options.cluster
 def agent(**flags: Any) -> None:
     """Label this node with its GPUs, from NVML."""
-    require_nvml_binding()
+    require_agent_extra("pynvml", "nvidia-ml-py")
     _run("agent", flags)
+
+
+@serve.command()
+@listen(8083)
+@node_name
+@options.option(
+    "--kubelet-dir",
+    type=click.Path(path_type=Path, resolve_path=True),
+    default="/var/lib/kubelet",
+    help="The kubelet's --root-dir.",
+)
+@options.option(
+    "--agent-port",
+    type=click.IntRange(1, 65535),
+    default=AGENT_PORT,
+    help="Where this node's agent says which devices are busy.",
+)
+@options.cluster
+def relay(**flags: Any) -> None:
+    """Keep pinned, cordoned, reserved and busy devices from the kubelet."""
+    require_agent_extra("grpc", "grpcio")
+    from gpupin import serving
+    from gpupin.sources.kube import Kube
+    from node_agent.relay.app import run
+    from node_agent.relay.relay import Relay
+
+    serving._check_address(flags["listen"])
+    kube = Kube(flags["kubeconfig"], flags["context"])
+    run(Relay(kube, flags["node_name"], flags["kubelet_dir"], flags["agent_port"]), flags["listen"])
 
 
 @serve.command()

@@ -73,7 +73,8 @@ def dashboard(kube: Kube, flags: Flags) -> Service:
 def agent(kube: Kube, flags: Flags) -> Service:
     from node_agent.agent import start
 
-    return Service(start(kube, flags["node_name"], flags["interval_seconds"]))
+    thresholds = settings(LedgerSettings, flags)
+    return Service(start(kube, flags["node_name"], flags["interval_seconds"], thresholds))
 
 
 def claims(kube: Kube, flags: Flags) -> Service:

@@ -1,32 +1,38 @@
-"""The agent's loop, and its health endpoints."""
+"""The agent: publishes the node's inventory, and tells its relay which devices are busy."""
 
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 import gevent
 import msgspec
-from flask import Flask
+from flask import Flask, Response
+from gevent.threadpool import ThreadPool
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from gpupin.background import repeat
 from gpupin.errors import GpupinError
+from gpupin.settings import LedgerSettings
 from gpupin.sources.kube import Kube
 from gpupin.sources.nodes import NODES, WireNode
-from gpupin.web import base_app
+from gpupin.web import base_app, json_response
 from node_agent import nvml
 from node_agent.publish import metadata_patch
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 # A first call to a driver without persistence mode takes seconds for each GPU.
 NVML_TIMEOUT_SECONDS = 60
 
 
 class Agent:
-    def __init__(self, kube: Kube, node_name: str) -> None:
-        self.problem: str | None = "the GPUs have not been looked at yet"
+    def __init__(self, kube: Kube, node_name: str, thresholds: LedgerSettings) -> None:
+        self.problem: str | None = "the GPUs have not been read yet"
         self.registry = registry = CollectorRegistry()
-        self._kube, self._path = kube, f"{NODES}/{node_name}"
-        self._looking: gevent.event.AsyncResult | None = None
+        self._kube, self._path, self._thresholds = kube, f"{NODES}/{node_name}", thresholds
+        self._nvml_thread = ThreadPool(1)
+        self._calls: dict[object, gevent.Greenlet] = {}
         self._faults = Gauge(
             "gpupin_agent_unreadable_gpus", "GPUs that NVML could not read", registry=registry
         )
@@ -34,20 +40,26 @@ class Agent:
 
     def sync(self) -> None:
         try:
-            self._publish(self._look())
+            self._publish(self._ask_nvml(nvml.look))
             self.problem = None
         except GpupinError as error:
             self.problem = str(error)
             raise
 
-    def _look(self) -> nvml.Look:
+    def busy_devices(self) -> list[str]:
+        readings = self._ask_nvml(nvml.readings)
+        return [uuid for uuid, reading in readings.items() if reading.is_busy(self._thresholds)]
+
+    def _ask_nvml(self, read: Callable[[], T]) -> T:
         """On a real thread, since a sick GPU can hang a call, and health checks must go on."""
-        if self._looking is None or self._looking.ready():
-            self._looking = gevent.get_hub().threadpool.spawn(_look_or_error)
-        outcome: nvml.Look | GpupinError | None = self._looking.wait(NVML_TIMEOUT_SECONDS)
-        if isinstance(outcome, nvml.Look):
-            return outcome
-        raise outcome or GpupinError(f"NVML gave no answer in {NVML_TIMEOUT_SECONDS} s")
+        if read not in self._calls or self._calls[read].ready():
+            self._calls[read] = gevent.spawn(self._nvml_thread.apply, _result_or_error, [read])
+        call = self._calls[read]  # callers share one that is under way
+        call.join(NVML_TIMEOUT_SECONDS)
+        outcome: T | GpupinError | None = call.value
+        if outcome is None or isinstance(outcome, GpupinError):
+            raise outcome or GpupinError(f"NVML gave no answer in {NVML_TIMEOUT_SECONDS} s")
+        return outcome
 
     def _publish(self, look: nvml.Look) -> None:
         self._faults.set(len(look.faults))
@@ -58,14 +70,21 @@ class Agent:
             log.info("published %d GPUs. %s", len(look.gpus), " ".join(look.faults))
 
 
-def _look_or_error() -> nvml.Look | GpupinError:
+def _result_or_error(read: Callable[[], T]) -> T | GpupinError:
     try:
-        return nvml.look()
+        return read()
     except GpupinError as error:  # gevent prints a traceback for whatever a thread raises
         return error
 
 
-def start(kube: Kube, node_name: str, interval_seconds: float) -> Flask:
-    agent = Agent(kube, node_name)
+def start(kube: Kube, node_name: str, interval_seconds: float, thresholds: LedgerSettings) -> Flask:
+    agent = Agent(kube, node_name, thresholds)
     repeat(agent.sync, interval_seconds)
-    return base_app(__name__, agent.registry, lambda: agent.problem)
+    app = base_app(__name__, agent.registry, lambda: agent.problem)
+
+    @app.get("/busy")
+    def busy() -> Response:
+        """Load is read only on request, so nodes without a relay pay nothing for it."""
+        return json_response(agent.busy_devices())
+
+    return app

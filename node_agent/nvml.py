@@ -1,6 +1,7 @@
-"""One look at the machine's GPUs, through NVML."""
+"""Reads the machine's GPUs, and the load on them, through NVML."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ import pynvml
 from gpupin.errors import GpupinError
 from gpupin.model import uuids
 from gpupin.model.inventory import Gpu, MigMode, Profile, Slice
+from gpupin.model.readings import Reading
 
 MIB = 2**20
 # The card, the driver or our privileges lack the feature. Any other error is a fault.
@@ -31,7 +33,34 @@ class Look:
 
 
 def look() -> Look:
-    # NVML is started anew each time: an open handle would block a MIG change or a driver upgrade.
+    found = Look()
+    with _session() as indexes:
+        for index in indexes:
+            try:
+                found.gpus.append(_gpu(index))
+            except pynvml.NVMLError as error:
+                found.faults.append(f"GPU {index}: {error}")
+                # Current drivers report a card that fell off the bus as an unknown error.
+                lost = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
+                found.any_lost |= error.value in lost
+    return found
+
+
+def readings() -> dict[str, Reading]:
+    """The load on each device, by UUID. A GPU that cannot be read is left out."""
+    found: dict[str, Reading] = {}
+    with _session() as indexes:
+        for index in indexes:
+            with suppress(pynvml.NVMLError):
+                gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
+                devices = _slice_handles(gpu) if _mig_mode(gpu) == "enabled" else [gpu]
+                found |= {_uuid(device): _reading(gpu, device) for device in devices}
+    return found
+
+
+@contextmanager
+def _session() -> Iterator[range]:
+    """Gives the GPUs' indexes. It is short: an open one blocks a MIG change or a driver upgrade."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -40,16 +69,7 @@ def look() -> Look:
             "NVIDIA's runtime (the chart's agent.runtimeClassName)."
         ) from error
     try:
-        found = Look()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            try:
-                found.gpus.append(_gpu(index))
-            except pynvml.NVMLError as error:
-                found.faults.append(f"GPU {index}: {error}")
-                # Current drivers report a card that fell off the bus as an unknown error.
-                lost = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
-                found.any_lost |= error.value in lost
-        return found
+        yield range(pynvml.nvmlDeviceGetCount())
     except pynvml.NVMLError as error:
         raise GpupinError(f"NVML could not count the GPUs: {error}") from error
     finally:
@@ -69,8 +89,7 @@ def _gpu(index: int) -> Gpu:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     memory = _unless(_LACKING, pynvml.nvmlDeviceGetMemoryInfo, handle)
     pci = _unless(_LACKING, pynvml.nvmlDeviceGetPciInfo, handle)
-    modes = _unless(_NO_MIG, pynvml.nvmlDeviceGetMigMode, handle)
-    mode: MigMode = "unsupported" if modes is None else "enabled" if modes[0] else "disabled"
+    mode = _mig_mode(handle)
     return Gpu(
         uuid=_uuid(handle),
         index=index,
@@ -78,8 +97,8 @@ def _gpu(index: int) -> Gpu:
         memory_mib=memory and memory.total // MIB,
         pci_address=pci and pci.busId,
         mig_mode=mode,
-        mig_profiles=tuple(_profiles(handle)) if modes else (),
-        slices=tuple(_slices(handle)) if mode == "enabled" else (),
+        mig_profiles=tuple(_profiles(handle)) if mode != "unsupported" else (),
+        slices=tuple(map(_slice, _slice_handles(handle))) if mode == "enabled" else (),
     )
 
 
@@ -98,16 +117,40 @@ def _profiles(handle: object) -> Iterator[Profile]:
             yield Profile(name=name, memory_mib=info.memorySizeMB, instances=info.instanceCount)
 
 
-def _slices(parent: object) -> Iterator[Slice]:
+def _mig_mode(handle: object) -> MigMode:
+    modes = _unless(_NO_MIG, pynvml.nvmlDeviceGetMigMode, handle)
+    return "unsupported" if modes is None else "enabled" if modes[0] else "disabled"
+
+
+def _slice_handles(parent: object) -> Iterator[object]:
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
         handle = _unless(_EMPTY_SLOT, pynvml.nvmlDeviceGetMigDeviceHandleByIndex, parent, slot)
-        if handle is None:
-            continue
-        name = _unless(_LACKING, pynvml.nvmlDeviceGetName, handle) or ""
-        memory = _unless(_LACKING, pynvml.nvmlDeviceGetMemoryInfo, handle)
-        yield Slice(
-            uuid=_uuid(handle),
-            profile=name.rpartition("MIG ")[2] if "MIG " in name else None,
-            memory_mib=memory and memory.total // MIB,
-            gpu_instance=_unless(_LACKING, pynvml.nvmlDeviceGetGpuInstanceId, handle),
-        )
+        if handle is not None:
+            yield handle
+
+
+def _slice(handle: object) -> Slice:
+    memory = _unless(_LACKING, pynvml.nvmlDeviceGetMemoryInfo, handle)
+    return Slice(
+        uuid=_uuid(handle),
+        profile=_profile_name(handle),
+        memory_mib=memory and memory.total // MIB,
+        gpu_instance=_unless(_LACKING, pynvml.nvmlDeviceGetGpuInstanceId, handle),
+    )
+
+
+def _profile_name(handle: object) -> str | None:
+    name: str = _unless(_LACKING, pynvml.nvmlDeviceGetName, handle) or ""
+    return name.rpartition("MIG ")[2] if "MIG " in name else None
+
+
+def _reading(gpu: object, device: object) -> Reading:
+    # Version 1 counts the hundreds of MiB that the driver reserves as used.
+    memory = _unless(_LACKING, pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
+    use = _unless(_LACKING, pynvml.nvmlDeviceGetUtilizationRates, device)  # a slice has none
+    return Reading(
+        _uuid(gpu),
+        memory_mib=memory.used / MIB if memory else None,
+        percent=use.gpu if use else None,
+        profile=_profile_name(device),
+    )

@@ -20,12 +20,14 @@ from gpupin.model.inventory import Gpu, Slice
 
 MIB = 2**20
 SLOTS = 7
+IDLE_MIB, RESERVED_MIB = 4, 571
 
 
 class Hardware(msgspec.Struct):
     gpus: list[Gpu]
     # Error codes, by a function's name without `nvml`, or by that name, a space and a UUID.
     errors: dict[str, int] = {}
+    load: dict[str, float] = {}  # percent of the engines and of the memory, by UUID
 
 
 class Library:
@@ -63,6 +65,9 @@ class Library:
     def _gpus(self) -> list[Gpu]:
         return self._hardware.gpus if self._hardware else []
 
+    def _load(self, device: Gpu | Slice) -> float:
+        return self._hardware.load.get(device.uuid, 0) if self._hardware else 0
+
     def _InitWithFlags(self, flags: Any) -> None:
         pass
 
@@ -86,6 +91,14 @@ class Library:
 
     def _DeviceGetMemoryInfo(self, device: Gpu | Slice, out: Any) -> None:
         out.total = (device.memory_mib or 0) * MIB
+        out.used = IDLE_MIB * MIB + int(out.total * self._load(device) / 100)
+        if not hasattr(out, "reserved"):  # version 1 counts the driver's own share as used
+            out.used += RESERVED_MIB * MIB
+
+    def _DeviceGetUtilizationRates(self, device: Gpu | Slice, out: Any) -> Any:
+        out.gpu = int(self._load(device))
+        under_mig = isinstance(device, Slice) or device.mig_mode == "enabled"
+        return under_mig and pynvml.NVML_ERROR_NOT_SUPPORTED
 
     def _DeviceGetPciInfo(self, gpu: Gpu, out: Any) -> None:
         out.busId = (gpu.pci_address or "").encode()

@@ -47,7 +47,7 @@ class Release:
     ) -> None:
         self._kube, self._kubelets, self._helm = kube, kubelets, helm
         self._proxies: dict[Address, Proxy] = {}
-        components = ("webhook", "scheduler", "extender", "agent", "claims", "dashboard")
+        components = ("webhook", "scheduler", "extender", "agent", "relay", "claims", "dashboard")
         self._base: Json = {name: {"port": free_port()} for name in components}
         self._base["webhook"]["servicePort"] = free_port()
         self._base["prometheus"] = {"url": prometheus_url}

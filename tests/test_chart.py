@@ -65,12 +65,13 @@ def test_image_versions_follow_gpupins_and_the_clusters():
     assert found["webhook"]["image"].endswith(f":{__version__}")
 
 
-def test_on_openshift_every_container_is_restricted_and_has_no_fixed_uid():
+def test_on_openshift_every_container_but_the_relay_is_restricted_and_has_no_fixed_uid():
     flags = (
         "--api-versions=security.openshift.io/v1",
         "--set=agent.privileged=false,injection=dra",
     )
     found = containers(render(*flags))
+    assert found.pop("relay")["securityContext"]["capabilities"] == {"drop": ["ALL"]}
     assert len(found) == 6
     for container in found.values():
         security = container["securityContext"]

@@ -18,6 +18,7 @@ from gpupin.web import LATENCY_BUCKETS, base_app, json_response, read_body
 from webhook.case import Devices, Mode, Namespace
 from webhook.cluster import Cluster
 from webhook.decide import decide
+from webhook.device_plugin import point_at_relay
 from webhook.review import Request, Review, reply
 from webhook.updates import decide_ephemeral, decide_update
 from webhook.verdict import Verdict
@@ -57,6 +58,18 @@ def create_app(
         outcome = "refused" if verdict.refusals else "waived" if verdict.waived else "allowed"
         counter_of(route, outcome).inc()
         seconds.observe(time.perf_counter() - started)
+        return json_response(reply(request, verdict))
+
+    # A route of its own, which a replica of an earlier release answers with a 404.
+    @app.post("/device-plugin")
+    def device_plugin() -> Response:
+        request = read_body(Review, "an AdmissionReview").request
+        if problem := cluster.problem():
+            raise GpupinError(f"gpupin is not ready: {problem}")
+        try:
+            verdict = point_at_relay(request.object or {}, cluster.catalogue.directory.nodes)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise BadRequest(f"request.object is no Pod: {error!r}") from error
         return json_response(reply(request, verdict))
 
     return app

@@ -17,6 +17,8 @@ runtimeClass: ""
 mixing: forbid
 # binpack or spread.
 strategy: binpack
+# Extended resources other than NVIDIA's default names that stand for GPUs, as NAME or NAME=MODEL.
+gpuResources: []
 
 # The webhook is never called for these, nor for the release's own namespace.
 exemptNamespaces:
@@ -113,6 +115,18 @@ agent:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 256Mi}
 
+relay:  # runs on the nodes that `gpupin relay enable` has labelled
+  port: 8083
+  # The kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # While it is down, no GPU pod can start on its node.
+  priorityClassName: system-node-critical
+  tolerations:
+    - operator: Exists
+  resources:
+    requests: {cpu: 20m, memory: 80Mi}
+    limits: {memory: 256Mi}
+
 claims:  # runs with injection: dra
   port: 8082
   resources:
@@ -128,7 +142,7 @@ dashboard:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 768Mi}
 
-# For all but the agent.
+# For all but the agent and the relay.
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""

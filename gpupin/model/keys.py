@@ -8,6 +8,7 @@ RESERVED = "gpupin.io/reserved"
 RELAY_LABEL = "gpupin.io/relay"  # its value is the relay's mode
 RELAY_RESOURCE = "gpupin.io/relay"  # allocatable only while the device plugin is behind the relay
 RELAY_STATUS = "gpupin.io/relay-status"
+RELAY_SOCKET = "gpupin.sock"  # in the kubelet's device-plugins folder
 
 # On pods, from their authors.
 SHARE = "gpupin.io/share"
@@ -29,6 +30,9 @@ HOSTNAME_LABEL = "kubernetes.io/hostname"
 
 # NVIDIA's.
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+KUBELET_SOCKET = "KUBELET_SOCKET"  # where the device plugin registers
+# The device plugin's container: under the GPU Operator, and in the plugin's own chart.
+PLUGIN_CONTAINERS = ("nvidia-device-plugin", "nvidia-device-plugin-ctr")
 NRI_ANNOTATION = "nvidia.cdi.k8s.io"
 GPU_RESOURCE = "nvidia.com/gpu"
 MIG_RESOURCE = "nvidia.com/mig-"

@@ -8,7 +8,13 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpupin.model import keys
+from gpupin.model.text import quoted
+
 VERSION = 1
+MODE = "fence"
+# Stands for a UID in the moment before the relay knows which pod the kubelet gave a device to.
+UNKNOWN_HOLDER = "unknown"
 
 
 class HideReason(StrEnum):
@@ -16,6 +22,9 @@ class HideReason(StrEnum):
     CORDONED = "cordoned"
     RESERVED = "reserved"
     OUTSIDE_USE = "outside-use"
+    LOST = "lost"  # NVML cannot reach it
+    # The relay, the plugin or the kubelet is restarting, so a pod that was bound now could fail.
+    RESTARTING = "restarting"
 
 
 class RelayDevice(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
@@ -39,5 +48,12 @@ class RelayDevice(Struct, frozen=True, kw_only=True, rename="camel", omit_defaul
 
 class RelayStatus(Struct, frozen=True, kw_only=True, gc=False):
     version: int = VERSION
-    mode: str = "fence"
+    mode: str = MODE
     devices: tuple[RelayDevice, ...] = ()
+
+
+def unknown_mode(node: str, mode: str) -> str:
+    return (
+        f"node {node} has {quoted(mode)} in its label {keys.RELAY_LABEL}, but the only mode is "
+        f"{MODE}. Run: gpupin relay enable {node} --mode {MODE}"
+    )

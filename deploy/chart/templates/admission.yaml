@@ -4,6 +4,27 @@ metadata:
   {{- include "gpupin.configurationMetadata" . | nindent 2 }}
 webhooks:
   {{- include "gpupin.podWebhooks" (list . "mutate") | nindent 2 }}
+  # In every namespace, the exempt ones too, since that is where NVIDIA's device plugin runs.
+  - name: device-plugin.gpupin.io
+    failurePolicy: Ignore  # a plugin that bypasses the relay is better than none
+    timeoutSeconds: 5
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: gpupin-webhook
+        namespace: {{ .Release.Namespace }}
+        port: {{ .Values.webhook.servicePort }}
+        path: /device-plugin
+      {{- if eq .Values.certificates.source "secret" }}
+      caBundle: {{ b64enc .Values.certificates.caBundle }}
+      {{- end }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: is-the-device-plugin
+        expression: |-
+          object.spec.containers.exists(c, c.name in ['nvidia-device-plugin', 'nvidia-device-plugin-ctr'])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -60,39 +60,8 @@ spec:
   {{- if and $values.privileged (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
   {{- end }}
----
-# RBAC cannot say "its own node" or "its own keys".
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  {{- include "gpupin.clusterMetadata" $agent | nindent 2 }}
-spec:
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
-  matchConditions:
-    - name: by-the-agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpupin-agent'
-  variables:
-    - {name: both, expression: "[[dyn(object).metadata, dyn(oldObject).metadata], [dyn(oldObject).metadata, dyn(object).metadata]]"}
-  validations:
-    - message: gpupin's agent may change only the node that it runs on
-      expression: |-
-        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
-    - message: gpupin's agent may change only its UUID labels and its inventory
-      expression: |-
-        object.spec == oldObject.spec && variables.both.all(m,
-          m[0].?finalizers == m[1].?finalizers && m[0].?ownerReferences == m[1].?ownerReferences &&
-          m[0].?labels.orValue({}).all(k,
-            k.startsWith('uuid.gpupin.io/') || m[0].?labels[?k] == m[1].?labels[?k]) &&
-          m[0].?annotations.orValue({}).all(k,
-            k == 'gpupin.io/inventory' || m[0].?annotations[?k] == m[1].?annotations[?k]))
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  {{- include "gpupin.clusterMetadata" $agent | nindent 2 }}
-spec:
-  policyName: gpupin-agent
-  validationActions: [Deny]
+{{ include "gpupin.ownNodePolicy" (append $agent (dict
+  "what" "its UUID labels and its inventory"
+  "label" "k.startsWith('uuid.gpupin.io/')"
+  "annotation" "k == 'gpupin.io/inventory'")) }}
 {{- end }}

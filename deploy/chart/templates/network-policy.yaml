@@ -15,4 +15,10 @@ spec:
         - port: {{ .Values.extender.port }}
         - port: {{ .Values.dashboard.port }}
         - port: {{ .Values.agent.port }}
+        - port: {{ .Values.relay.port }}
+    - from:
+        - podSelector:
+            matchLabels:
+              {{- include "gpupin.selector" (list . "relay") | nindent 14 }}
+      ports: [{port: {{ .Values.agent.port }}}]
 {{- end }}

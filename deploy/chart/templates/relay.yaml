@@ -1,0 +1,64 @@
+{{- $relay := list . "relay" }}
+{{- $values := .Values.relay }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpupin.metadata" $relay | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpupin.selector" $relay | nindent 6 }}
+  updateStrategy:
+    # The old relay serves until the new one has its image and is ready to take over.
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  template:
+    metadata:
+      labels:
+        {{- include "gpupin.selector" $relay | nindent 8 }}
+    spec:
+      serviceAccountName: gpupin-relay
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      priorityClassName: {{ quote $values.priorityClassName }}
+      tolerations: {{ toJson $values.tolerations }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              # Any value: a mistyped mode must not take the relay from under the device plugin.
+              - matchExpressions: [{key: gpupin.io/relay, operator: Exists}]
+      containers:
+        - {{ include "gpupin.container" (append $relay "http") | indent 10 | trim }}
+          args:
+            - serve
+            - relay
+            - --listen=0.0.0.0:{{ $values.port }}
+            - --kubelet-dir={{ $values.kubeletDir }}
+            - --agent-port={{ .Values.agent.port }}
+          env:
+            - {name: GPUPIN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          securityContext:
+            runAsUser: 0  # the kubelet's folders are root's
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}  # container_t may not connect to the kubelet
+          volumeMounts:
+            - {name: device-plugins, mountPath: {{ $values.kubeletDir }}/device-plugins}
+            - {name: pod-resources, mountPath: {{ $values.kubeletDir }}/pod-resources, readOnly: true}
+            - {name: state, mountPath: {{ $values.kubeletDir }}/gpupin}
+      volumes:
+        - {name: device-plugins, hostPath: {path: {{ $values.kubeletDir }}/device-plugins, type: Directory}}
+        - {name: pod-resources, hostPath: {path: {{ $values.kubeletDir }}/pod-resources, type: Directory}}
+        - {name: state, hostPath: {path: {{ $values.kubeletDir }}/gpupin, type: DirectoryOrCreate}}
+{{ include "gpupin.account" $relay }}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
+{{ include "gpupin.ownNodePolicy" (append $relay (dict
+  "what" "its status annotation"
+  "label" "false"
+  "annotation" "k == 'gpupin.io/relay-status'")) }}

@@ -1,0 +1,40 @@
+"""The relay as a process, with its HTTP routes."""
+
+import logging
+import signal
+import threading
+
+from flask import Flask, Response
+from werkzeug.serving import make_server
+
+from gpupin.background import spawn
+from gpupin.web import base_app
+from node_agent.relay.relay import Relay
+
+log = logging.getLogger(__name__)
+
+
+def create_app(relay: Relay) -> Flask:
+    app = base_app(__name__, relay.registry, relay.problem)
+
+    def healthz() -> Response:
+        problem = relay.sockets.ping()
+        return Response(f"{problem or 'ok'}\n", 503 if problem else 200, mimetype="text/plain")
+
+    app.view_functions["healthz"] = healthz
+    return app
+
+
+def run(relay: Relay, listen: str) -> None:
+    """On plain threads, not under gunicorn: grpcio hangs under gevent."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    host, _, port = listen.rpartition(":")
+    spawn(make_server(host.strip("[]"), int(port), create_app(relay), threaded=True).serve_forever)
+    spawn(relay.start)
+    log.info("listening on %s", listen)
+    stop.wait()
+    relay.stop()

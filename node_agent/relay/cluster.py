@@ -1,0 +1,126 @@
+"""The relay's side of the Kubernetes API: its node, the node's pods, and its status."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from gpupin.model import keys
+from gpupin.model.relay_status import MODE, unknown_mode
+from gpupin.sources.kube import Kube
+from gpupin.sources.nodes import NODES, WireNode
+from gpupin.sources.pods import PODS, UNFINISHED, Status, WirePod
+from gpupin.sources.watch import Table, Watch
+from node_agent.relay.fence import Fence, Restrictions
+from node_agent.relay.holders import BoundPod
+from node_agent.relay.shared import SharedFence
+
+AGENT_LABELS = {"app.kubernetes.io/name": "gpupin", "app.kubernetes.io/component": "agent"}
+
+
+class _Progress(Status):
+    start_time: str | None = None  # the kubelet sets it when it admits the pod
+    pod_ip: str | None = msgspec.field(default=None, name="podIP")
+
+
+class NodePod(WirePod):
+    """A pod, with what only its node cares about."""
+
+    status: _Progress = msgspec.field(default_factory=_Progress)
+
+
+def bound_pod(pod: WirePod, *, admitted: bool) -> BoundPod:
+    demand = pod.demand()
+    return BoundPod(
+        pod.key,
+        f"{pod.metadata.namespace}/{pod.metadata.name}",
+        demand.pins,
+        dict(demand.booked),
+        limits_are_for_pins=not demand.counts,
+        admitted=admitted,
+    )
+
+
+def restrictions_of(wire: WireNode) -> Restrictions:
+    node = wire.to_model()
+
+    def with_slices(uuids: Iterable[str]) -> set[str]:
+        named = set(uuids)
+        return named | {uuid for uuid, device in node.devices.items() if device.parent in named}
+
+    lost = {uuid for uuid, device in node.devices.items() if device.lost}
+    return Restrictions(with_slices(node.cordoned), with_slices(node.reserved), lost)
+
+
+class Cluster:
+    def __init__(self, kube: Kube, node_name: str, shared: SharedFence) -> None:
+        self.status_is_published = False  # by this process; an earlier one's may be out of date
+        self.label_problem: str | None = None
+        self._kube, self._node_name, self._shared = kube, node_name, shared
+        self._annotation: str | None = None
+        self._agent_ips: dict[str, str] = {}
+        self._loaded: set[str] = set()
+        its_node = {"fieldSelector": f"metadata.name={node_name}"}
+        its_pods = {"fieldSelector": f"spec.nodeName={node_name},{UNFINISHED}"}
+        nodes = Table(NODES, WireNode, self._put_node, lambda name: None, tuple, its_node)
+        pods = Table(PODS, NodePod, self._put_pod, self._drop_pod, self._pod_uids, its_pods)
+        self._watches: list[Watch[Any]] = [
+            Watch(kube, nodes),
+            Watch(kube, pods, on_event=lambda: self._loaded.add(PODS)),
+        ]
+
+    def start(self) -> None:
+        for watch in self._watches:
+            watch.start()
+
+    def not_loaded(self) -> str | None:
+        """Once it has the node and its pods, the relay works on while the API server is away."""
+        if self._loaded == {NODES, PODS}:
+            return None
+        problems = (watch.problem() for watch in self._watches)
+        absent = f"the cluster has no node {self._node_name!r}; check --node-name"
+        return next(filter(None, problems), absent)
+
+    def agent_ip(self) -> str | None:
+        return next(reversed(self._agent_ips.copy().values()), None)
+
+    def publish_status(self) -> None:
+        """Waits a moment for something to publish."""
+
+        def encoded(fence: Fence) -> str:
+            return msgspec.json.encode(fence.status()).decode()
+
+        self._shared.wait_for(lambda fence: encoded(fence) != self._annotation, seconds=1)
+        status = self._shared.read(Fence.status)
+        text = msgspec.json.encode(status).decode()
+        if text != self._annotation:
+            patch = {"metadata": {"annotations": {keys.RELAY_STATUS: text}}}
+            self._kube.patch(f"{NODES}/{self._node_name}", patch)
+        with self._shared.edit() as fence:
+            self._annotation, self.status_is_published = text, True
+            fence.published(status, time.monotonic())
+
+    def _put_node(self, node: WireNode) -> None:
+        mode = node.labels.get(keys.RELAY_LABEL, MODE)
+        self.label_problem = None if mode == MODE else unknown_mode(node.key, mode)
+        with self._shared.edit() as fence:
+            fence.restrict(restrictions_of(node))
+            self._annotation = node.annotations.get(keys.RELAY_STATUS)
+        self._loaded.add(NODES)
+
+    def _put_pod(self, pod: NodePod) -> None:
+        # Only from gpupin's namespace: anyone may put these labels on a pod of their own.
+        is_ours = pod.metadata.namespace == self._kube.namespace
+        if is_ours and AGENT_LABELS.items() <= pod.labels.items() and pod.status.pod_ip:
+            self._agent_ips[pod.key] = pod.status.pod_ip
+        with self._shared.edit() as fence:
+            fence.holders.pods[pod.key] = bound_pod(pod, admitted=bool(pod.status.start_time))
+
+    def _drop_pod(self, uid: str) -> None:
+        self._agent_ips.pop(uid, None)
+        with self._shared.edit() as fence:
+            fence.holders.pods.pop(uid, None)
+
+    def _pod_uids(self) -> list[str]:
+        return self._shared.read(lambda fence: list(fence.holders.pods))

@@ -1,0 +1,235 @@
+"""Mode `fence`: which devices the kubelet is shown, which it should pick, and what to publish.
+
+Tell it what has changed, call `decide`, and read the outcome. Time is an argument, in seconds.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Set
+
+from msgspec import Struct
+
+from gpupin.model.relay_status import UNKNOWN_HOLDER, HideReason, RelayDevice, RelayStatus
+from node_agent.relay.faults import Faults
+from node_agent.relay.holders import BoundPod, Holder, Holders, Replica
+from node_agent.relay.outside_use import OutsideUse
+
+# For the extender to see a published change, and for the Bindings that it sent before to arrive.
+GRACE_SECONDS = 2
+# A reason that cannot be published takes effect all the same.
+MAX_GRACE_SECONDS = 4
+# Outside use is noticed within 4 s, so no pod gets a device that has been in it for 10 s.
+OUTSIDE_USE_SECONDS = 6
+
+
+class Memory(Struct, frozen=True):
+    """What a restarted relay cannot find out again in time."""
+
+    holders: tuple[tuple[Replica, Holder], ...] = ()
+    faulty: frozenset[str] = frozenset()
+    outside_use: frozenset[str] = frozenset()
+
+
+class Restrictions(Struct, frozen=True):
+    """What the Node says of its devices. A GPU's slices are listed with it."""
+
+    cordoned: Set[str] = frozenset()
+    reserved: Set[str] = frozenset()
+    lost: Set[str] = frozenset()
+
+
+class _Closed(Struct):
+    """A device that ordinary pods may not have."""
+
+    reason: HideReason
+    since: float
+    hide_at: float
+
+
+class Fence:
+    def __init__(self) -> None:
+        self.holders = Holders()
+        self.faults = Faults()
+        self.outside_use = OutsideUse()
+        self.paused = True  # pods that are bound now could not be admitted
+        self.healthy: set[Replica] = set()  # what the kubelet is to be told
+        self.kubelet_healthy: Set[Replica] = set()  # what it believes
+        self._offered: dict[str, list[Replica]] = {}
+        self._restrictions = Restrictions()
+        self._closed: dict[str, _Closed] = {}
+        self._published = RelayStatus()
+        self._last_shown_in_use: dict[str, float] = {}
+
+    def offer(self, resource: str, health: Mapping[str, bool]) -> None:
+        """Take in the plugin's devices, by ID."""
+        self._offered[resource] = replicas = [Replica(resource, id) for id in health]
+        self.faults.reported(resource, {r.uuid for r in replicas if not health[r.id]})
+
+    def withdraw(self, resource: str) -> None:
+        self._offered.pop(resource, None)
+        self.faults.plugin_stopped(resource)
+
+    def restrict(self, restrictions: Restrictions) -> None:
+        # To uncordon a device is how an admin says that it has been repaired.
+        self.faults.clear(self._restrictions.cordoned - restrictions.cordoned)
+        self._restrictions = restrictions
+
+    def published(self, status: RelayStatus, now: float) -> None:
+        self._published = status
+        for device in status.devices:
+            closed = self._closed.get(device.uuid)
+            if closed and device.reason:
+                closed.hide_at = min(closed.hide_at, now + GRACE_SECONDS)
+
+    def decide(self, now: float) -> None:
+        held = self.holders.held()
+        self.outside_use.update({replica.uuid for replica in held} | self._pins().keys(), now)
+        for device in self._published.devices:
+            if device.holders or device.pinned_by:
+                self._last_shown_in_use[device.uuid] = now
+        self._close_devices(now)
+        self.healthy = {
+            replica for resource in self._offered for replica in self._shown(resource, held, now)
+        }
+
+    def shortlist(
+        self, available: Collection[Replica], amount: int, pod: BoundPod | None, now: float
+    ) -> tuple[list[Replica], list[Replica]]:
+        """The replicas that a container must get, and those that the plugin may pick from."""
+        held = self.holders.held()
+        in_use = {replica.uuid for replica in held}
+
+        def rank(replica: Replica) -> int:
+            if self.refusal(replica, pod, now):
+                return 4
+            if _is_own(replica, pod):
+                return 0
+            if replica.uuid in self._closed:
+                return 3
+            # A pin may be waiting for it, and the extender has yet to learn that it is free.
+            shown_in_use = self._last_shown_in_use.get(replica.uuid, float("-inf"))
+            just_released = replica.uuid not in in_use and now - shown_in_use < GRACE_SECONDS
+            return 2 if just_released or replica in held else 1
+
+        ranks = {replica: rank(replica) for replica in available}
+        worst_needed = max(sorted(ranks.values())[:amount], default=0)
+        return (
+            [replica for replica in available if ranks[replica] < worst_needed],
+            [replica for replica in available if ranks[replica] == worst_needed],
+        )
+
+    def refusal(self, replica: Replica, pod: BoundPod | None, now: float) -> str | None:
+        """Why the pod must not have it. This fails the pod for good, so it is the last guard."""
+        closed = self._closed.get(replica.uuid)
+        if replica.uuid in self.faults.uuids:
+            return "faulty"
+        if closed is None or _is_own(replica, pod):
+            return None
+        # With the pod in doubt, it may well be the pin that this replica was kept for.
+        if pod is None and replica in self._kept_for_pins(replica.resource, self.holders.held()):
+            return None
+        # Its init container has had it already.
+        if pod and self.holders.held().get(replica) == pod.uid:
+            return None
+        overdue = (
+            closed.reason is HideReason.OUTSIDE_USE and now - closed.since > OUTSIDE_USE_SECONDS
+        )
+        if overdue or closed.reason is HideReason.PINNED or replica not in self.healthy:
+            return closed.reason
+        return None
+
+    def status(self) -> RelayStatus:
+        held, pins = self.holders.held(), self._pins()
+        devices = defaultdict(list)
+        for resource in sorted(self._offered):
+            for replica in self._offered[resource]:
+                devices[replica.uuid].append(replica)
+
+        def describe(uuid: str, replicas: list[Replica]) -> RelayDevice:
+            unheld = {replica for replica in replicas if replica not in held}
+            faulty = uuid in self.faults.uuids
+            reason = self._closed[uuid].reason if uuid in self._closed else None
+            return RelayDevice(
+                uuid=uuid,
+                resource=replicas[0].resource,
+                replicas=len(replicas),
+                holders=tuple(sorted(held[r] or UNKNOWN_HOLDER for r in replicas if r in held)),
+                pinned_by=tuple(sorted(pins.get(uuid, ()))),
+                reason=reason or (HideReason.RESTARTING if self.paused else None),
+                hidden=bool(unheld and (reason or not faulty))
+                and unheld.isdisjoint(self.kubelet_healthy),
+                faulty=faulty,
+            )
+
+        return RelayStatus(devices=tuple(describe(*device) for device in sorted(devices.items())))
+
+    def memory(self) -> Memory:
+        return Memory(
+            tuple(self.holders.known.items()),
+            frozenset(self.faults.uuids),
+            frozenset(self.outside_use.uuids),
+        )
+
+    def recall(self, memory: Memory, now: float) -> None:
+        self.holders.known = dict(memory.holders)
+        self.faults.uuids = set(memory.faulty)
+        self.outside_use.read(memory.outside_use, now)
+
+    def _pins(self) -> dict[str, list[str]]:
+        pins = defaultdict(list)
+        for pod in self.holders.pods.values():
+            for uuid in pod.pins:
+                pins[uuid].append(pod.uid)
+        return pins
+
+    def _close_devices(self, now: float) -> None:
+        reasons = {  # of several, the last counts
+            **dict.fromkeys(self._restrictions.reserved, HideReason.RESERVED),
+            **dict.fromkeys(self._restrictions.cordoned, HideReason.CORDONED),
+            **dict.fromkeys(self.outside_use.uuids, HideReason.OUTSIDE_USE),
+            **dict.fromkeys(self._restrictions.lost, HideReason.LOST),
+            **dict.fromkeys(self._pins(), HideReason.PINNED),
+        }
+        before, self._closed = self._closed, {}
+        for uuid, reason in reasons.items():
+            closed = before.get(uuid) or _Closed(reason, now, hide_at=now + MAX_GRACE_SECONDS)
+            closed.reason = reason
+            if reason is HideReason.PINNED:  # the extender has made sure that nothing is in flight
+                closed.hide_at = now
+            self._closed[uuid] = closed
+
+    def _shown(self, resource: str, held: Collection[Replica], now: float) -> list[Replica]:
+        """The replicas to report Healthy."""
+        working = [r for r in self._offered[resource] if r.uuid not in self.faults.uuids]
+        # A held replica that is Unhealthy is subtracted twice, and fails its pod at a reboot.
+        taken = [replica for replica in working if replica in held]
+        free = [r for r in working if r not in held and r.uuid not in self._closed]
+        for_pins = [r for r in self._kept_for_pins(resource, held) if r in working]
+        closing = [
+            replica
+            for replica in working
+            if replica in self.healthy
+            and replica not in held
+            and replica.uuid in self._closed
+            and self._closed[replica.uuid].reason is not HideReason.PINNED
+        ]
+        in_grace = [r for r in closing if now < self._closed[r.uuid].hide_at]
+        overdue = [r for r in closing if r not in in_grace]
+        awaited = sum(self.holders.awaited(pod, resource) for pod in self._unadmitted())
+        lacking = max(0, awaited - len(free) - len(for_pins) - len(in_grace))
+        return [*taken, *free, *for_pins, *in_grace, *overdue[:lacking]]
+
+    def _kept_for_pins(self, resource: str, held: Collection[Replica]) -> list[Replica]:
+        """A pin with a limit of its own is admitted only if the kubelet has a device for it."""
+        kept: list[Replica] = []
+        for pod in self._unadmitted():
+            own = [r for r in self._offered.get(resource, ()) if _is_own(r, pod)]
+            unclaimed = [r for r in own if r not in held and r not in kept]
+            kept += unclaimed[: self.holders.awaited(pod, resource)]
+        return kept
+
+    def _unadmitted(self) -> list[BoundPod]:
+        return [pod for pod in self.holders.pods.values() if pod.limits and not pod.admitted]
+
+
+def _is_own(replica: Replica, pod: BoundPod | None) -> bool:
+    return pod is not None and pod.limits_are_for_pins and replica.uuid in pod.pins

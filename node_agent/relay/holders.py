@@ -1,0 +1,129 @@
+"""Which pod the kubelet has given each device to.
+
+The kubelet's pod-resources API tells most of it, but leaves out UIDs and init containers, and
+starts empty after a reboot. So holders are remembered until their pods end, and each Allocate call
+is matched to the pod that was being admitted.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+
+from msgspec import Struct
+
+# Far longer than a pod takes to reach the relay's watch.
+MATCH_SECONDS = 30
+
+
+class Replica(Struct, frozen=True, order=True):
+    """What the kubelet calls a device. A time-sliced GPU has several: `<UUID>::<n>`."""
+
+    resource: str
+    id: str
+
+    @property
+    def uuid(self) -> str:
+        return self.id.partition("::")[0]
+
+
+class BoundPod(Struct, frozen=True):
+    uid: str
+    ref: str  # `namespace/name`, which is how the kubelet lists it
+    pins: tuple[str, ...] = ()
+    limits: Mapping[str, int] = {}  # the most that its containers hold at once
+    limits_are_for_pins: bool = False  # only containers that pin have a limit
+    admitted: bool = False
+
+
+class Holder(Struct, frozen=True):
+    ref: str
+    uid: str | None = None  # None until the pod shows up in the API
+
+
+class _Allocation(Struct):
+    """An Allocate call whose pod is not known yet."""
+
+    replicas: set[Replica]
+    candidates: set[str]  # the pods that the kubelet had, and was not known to have admitted
+    at: float
+
+
+class Holders:
+    def __init__(self) -> None:
+        self.pods: dict[str, BoundPod] = {}  # the node's unfinished pods, by UID
+        self.known: dict[Replica, Holder] = {}
+        self._listing: Mapping[str, Collection[Replica]] = {}
+        self._unmatched: list[_Allocation] = []
+
+    def held(self) -> dict[Replica, str | None]:
+        """Each held replica, with its pod's UID if that is known."""
+        unmatched = {replica: None for call in self._unmatched for replica in call.replicas}
+        return {replica: holder.uid for replica, holder in self.known.items()} | unmatched
+
+    def awaited(self, pod: BoundPod, resource: str) -> int:
+        """How many replicas the kubelet has yet to give the pod."""
+        if resource not in pod.limits:
+            return 0
+        has = Counter(r.resource for r, holder in self.known.items() if holder.uid == pod.uid)
+        return max(0, pod.limits[resource] - has[resource])
+
+    def being_admitted(self, resource: str, replicas: Iterable[Replica] = ()) -> BoundPod | None:
+        """The kubelet admits one pod at a time, and lists it from the moment that it starts to.
+
+        `replicas` are those that it has picked, which an init container may have had first.
+        """
+        owners = {self.known[replica].uid for replica in replicas if replica in self.known}
+        reusing = (p for p in self.pods.values() if p.uid in owners and not p.admitted)
+        return self._only_one_waiting(self._candidates(), resource) or next(reusing, None)
+
+    @property
+    def in_flux(self) -> bool:
+        """Whether the kubelet's list is about to change."""
+        ended = any(holder.uid not in self.pods for holder in self.known.values())
+        return ended or bool(self._unmatched)
+
+    def allocated(self, replicas: Collection[Replica], now: float) -> None:
+        for replica in replicas:
+            self.known.pop(replica, None)
+        for call in self._unmatched:
+            call.replicas.difference_update(replicas)
+        self._unmatched.append(_Allocation(set(replicas), self._candidates(), now))
+
+    def listed(self, listing: Mapping[str, Collection[Replica]], now: float) -> None:
+        """Take in the kubelet's list: each of its pods, with the replicas that it holds."""
+        self._listing = listing
+        by_ref = {pod.ref: pod for pod in self.pods.values()}
+        for ref, replicas in listing.items():
+            for replica in replicas:
+                self._note(replica, ref, by_ref.get(ref))
+        in_list = {replica for replicas in listing.values() for replica in replicas}
+        self.known = {
+            replica: holder
+            for replica, holder in self.known.items()
+            if holder.uid in self.pods or replica in in_list
+        }
+        self._match_allocations(in_list, now)
+
+    def _note(self, replica: Replica, ref: str, pod: BoundPod | None) -> None:
+        before = self.known.get(replica)
+        # A StatefulSet's next pod has the same name, and may be bound before the list changes.
+        if before and before.uid and before.ref == ref and not (pod and pod.admitted):
+            return
+        self.known[replica] = Holder(ref, pod.uid if pod else None)
+
+    def _match_allocations(self, in_list: set[Replica], now: float) -> None:
+        for call in self._unmatched:  # oldest first: each match rules a pod out for the next
+            call.replicas -= in_list
+            for resource in {replica.resource for replica in call.replicas}:
+                if pod := self._only_one_waiting(call.candidates, resource):
+                    self.known |= dict.fromkeys(call.replicas, Holder(pod.ref, pod.uid))
+                    call.replicas = set()
+        self._unmatched = [
+            call for call in self._unmatched if call.replicas and now - call.at < MATCH_SECONDS
+        ]
+
+    def _candidates(self) -> set[str]:
+        return self._listing.keys() - {pod.ref for pod in self.pods.values() if pod.admitted}
+
+    def _only_one_waiting(self, refs: set[str], resource: str) -> BoundPod | None:
+        waiting = [p for p in self.pods.values() if p.ref in refs and self.awaited(p, resource)]
+        return waiting[0] if len(waiting) == 1 else None

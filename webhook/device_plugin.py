@@ -1,0 +1,23 @@
+"""Points NVIDIA's device plugin at the relay, on nodes that have one."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+
+from gpupin.model import keys
+from gpupin.model.nodes import Node
+from gpupin.model.relay_status import MODE
+from gpupin.sources.kube import Json
+from gpupin.sources.plugin_pods import plugin_container, relay_socket, target_node
+from webhook.patch import diff
+from webhook.verdict import Verdict
+
+
+def point_at_relay(pod: Json, nodes: Mapping[str, Node]) -> Verdict:
+    edited = deepcopy(pod)
+    container, node = plugin_container(edited), nodes.get(target_node(pod) or "")
+    socket = container and relay_socket(container)
+    if not (container and socket and node) or node.labels.get(keys.RELAY_LABEL) != MODE:
+        return Verdict()
+    others = [v for v in container.get("env") or () if v["name"] != keys.KUBELET_SOCKET]
+    container["env"] = [*others, {"name": keys.KUBELET_SOCKET, "value": socket}]
+    return Verdict(patch=list(diff(pod, edited)))
