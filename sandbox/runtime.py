@@ -106,7 +106,8 @@ class LocalPod:
 
     def _report(self, ready: bool) -> None:
         if ready != self.ready:
-            set_status(self._kube, self._pod, running_status(ready))
+            started = {"podIP": self.ip, "startTime": self._pod["metadata"]["creationTimestamp"]}
+            set_status(self._kube, self._pod, running_status(ready) | started)
             self.ready = ready
 
     def _probe(self, container: Json) -> bool:
