@@ -4,7 +4,6 @@ Kubernetes does the rest: it makes each pod a claim from the template, and frees
 """
 
 import logging
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from flask import Flask
@@ -14,7 +13,7 @@ from gpupin.background import repeat
 from gpupin.errors import ApiError
 from gpupin.model import keys
 from gpupin.sources import dra
-from gpupin.sources.kube import Json, Kube
+from gpupin.sources.kube import Json, Kube, Query
 from gpupin.sources.meta import NamespacedObject
 from gpupin.sources.pods import PODS, UNFINISHED, WirePod
 from gpupin.sources.watch import Table, Watch
@@ -43,10 +42,9 @@ class Need(NamedTuple):
         }
 
 
-def needs_of(pods: Iterable[WirePod]) -> set[Need]:
+def needs_of(pod: WirePod) -> set[Need]:
     return {
         Need(collection, pod.metadata.namespace, uuid)
-        for pod in pods
         for claim in pod.spec.resource_claims or ()
         for collection, name in (
             (TEMPLATES, claim.resource_claim_template_name),
@@ -59,7 +57,7 @@ def needs_of(pods: Iterable[WirePod]) -> set[Need]:
 class Controller:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._pods: dict[str, WirePod] = {}
+        self._needs: dict[str, set[Need]] = {}  # by pod
         self._made: dict[str, dict[str, NamespacedObject]] = {TEMPLATES: {}, CLAIMS: {}}
         self._watches: list[Watch[Any]] = []
 
@@ -70,9 +68,7 @@ class Controller:
             Table.of_dict(f"{dra.API}/{collection}", NamespacedObject, rows, ours)
             for collection, rows in self._made.items()
         ]
-        tables.append(
-            Table.of_dict(PODS, WirePod, self._pods, ours | {"fieldSelector": UNFINISHED})
-        )
+        tables.append(self._pods(ours | {"fieldSelector": UNFINISHED}))
         self._watches = [Watch(self._kube, t, optional=True, on_event=due.set) for t in tables]
         for watch in self._watches:
             watch.start()
@@ -85,7 +81,7 @@ class Controller:
     def reconcile(self) -> None:
         if self.problem():
             return
-        needed = needs_of(self._pods.values())
+        needed = set[Need]().union(*self._needs.values())
         made = {
             Need(collection, found.metadata.namespace, uuid): found.metadata
             for collection, rows in self._made.items()
@@ -102,6 +98,15 @@ class Controller:
             except ApiError as error:  # one namespace's quota must not hold up the others
                 if error.status != 409:
                     log.warning("%s for %s: %s", need.path, need.uuid, error)
+
+    def _pods(self, query: Query) -> Table[WirePod]:
+        """Keeps only what each pod needs, since the pod itself can take a megabyte."""
+        needs = self._needs
+
+        def put(pod: WirePod) -> None:
+            needs[pod.key] = needs_of(pod)
+
+        return Table(PODS, WirePod, put, lambda uid: needs.pop(uid, None), needs.keys, query)
 
 
 def start(kube: Kube) -> Flask:

@@ -40,7 +40,8 @@ class DashboardState:
         behind = self.feed.problem(BEHIND_SECONDS)
         stale = behind and f"these figures may be out of date: {behind}"
         telemetry = self.feed.telemetry
-        return list(filter(None, (stale, telemetry.problem, *telemetry.warnings)))
+        notes = (stale, telemetry.problem, *telemetry.warnings, *self.feed.unreadable())
+        return list(filter(None, notes))
 
     def _read_queues(self) -> None:
         try:

@@ -8,9 +8,10 @@ class GpupinError(Exception):
 class ApiError(GpupinError):
     """The Kubernetes API refused a call (`status` is the HTTP code) or never answered (0)."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after  # the seconds that the server asked us to wait
 
     @property
     def forbidden_or_absent(self) -> bool:

@@ -83,12 +83,16 @@ def _silence_failed_handshakes() -> None:
 
 
 def serve(build: Callable[[], Service], listen: str, *, tls: bool = False) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    _check_address(listen)
+    start_logging()
+    check_address(listen)
     _Server(build, listen, tls).run()
 
 
-def _check_address(listen: str) -> None:
+def start_logging() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+def check_address(listen: str) -> None:
     """gunicorn would try a bad address for five seconds, and then not say which flag it was."""
     host, _, port = listen.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65535:

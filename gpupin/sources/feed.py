@@ -92,6 +92,10 @@ class Feed:
         """Why the ledger may be behind the cluster."""
         return next(filter(None, (watch.problem(grace_seconds) for watch in self._watches)), None)
 
+    def unreadable(self) -> list[str]:
+        """A sentence for each collection in which objects are being skipped."""
+        return list(filter(None, (watch.unreadable() for watch in self._watches)))
+
     def _refresh(self) -> None:
         while not self._loaded and self.problem():
             time.sleep(0.05)

@@ -2,7 +2,9 @@
 its models drop unknown fields and reject some real objects."""
 
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -16,12 +18,17 @@ from kubernetes.client.rest import RESTClientObject
 from gpupin import __version__
 from gpupin.background import paced
 from gpupin.errors import ApiError, GpupinError
+from gpupin.sources.nesting import decode
 
 Json = dict[str, Any]
 Query = Mapping[str, str | int]
 
 TIMEOUT_SECONDS = 10
 PAGE_SIZE = 250
+# 250 everyday pods take 1 to 4 MiB, but the API server allows over 1 MiB for each one.
+MAX_PAGE_BYTES = 16 * 2**20
+MAX_RETRY_AFTER_SECONDS = 60
+THROTTLED_ATTEMPTS = 3
 CHUNK_BYTES = 64 * 1024
 MERGE_PATCH = "application/merge-patch+json"
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -35,6 +42,22 @@ class _ListMeta(msgspec.Struct, rename="camel"):
 class Page(msgspec.Struct):
     metadata: _ListMeta
     items: list[msgspec.Raw] | None = None
+
+
+class _Details(msgspec.Struct, rename="camel"):
+    retry_after_seconds: int = 0
+
+
+class Status(msgspec.Struct):
+    """How the API server words a failure, in a reply or in the middle of a watch."""
+
+    message: str
+    code: int = 500
+    details: _Details | None = None
+
+    def error(self) -> ApiError:
+        seconds = self.details.retry_after_seconds if self.details else 0
+        return ApiError(self.code, self.message, min(seconds, MAX_RETRY_AFTER_SECONDS))
 
 
 class Kube:
@@ -80,24 +103,54 @@ class Kube:
     def pages(
         self, path: str, query: Query | None = None, timeout: float = TIMEOUT_SECONDS
     ) -> Iterator[Page]:
-        paging: dict[str, str | int] = {"limit": PAGE_SIZE, **(query or {})}
+        """A list, in pages that hold fewer objects where the objects are large."""
+        paging: dict[str, str | int] = dict(query or {})
+        limit = largest = int(paging.get("limit", PAGE_SIZE))
         while True:
-            body = b"".join(paced(self.stream(path, paging, timeout)))
+            body = self._page(path, paging | {"limit": limit}, timeout)
+            if body is None:
+                limit = max(1, limit // 8)
+                continue
             page = self._decode(body, Page)
             yield page
             if not page.metadata.next_page:
                 return
             paging["continue"] = page.metadata.next_page
+            if len(body) < MAX_PAGE_BYTES // 4:
+                limit = min(largest, 2 * limit)
 
     def items(self, path: str, query: Query | None = None) -> list[Json]:
         raw = (item for page in self.pages(path, query) for item in page.items or ())
-        return [msgspec.json.decode(item) for item in raw]
+        return [self._decode(item, dict) for item in raw]
 
-    def stream(self, path: str, query: Query, silence: float) -> Iterator[bytes]:
+    def stream(self, path: str, query: Query, silence: float) -> Generator[bytes, None, None]:
         """Connect now, and give the body as it arrives."""
         return self._chunks(self._open("GET", path, None, query, "", silence))
 
-    def _chunks(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    def _page(self, path: str, query: Query, timeout: float) -> bytes | None:
+        """None as soon as it proves too large, unless it is a single object."""
+        body = bytearray()
+        with closing(self._stream_when_admitted(path, query, timeout)) as chunks:
+            for chunk in paced(chunks):
+                body += chunk
+                if len(body) > MAX_PAGE_BYTES and query["limit"] != 1:
+                    return None
+        return bytes(body)
+
+    def _stream_when_admitted(
+        self, path: str, query: Query, timeout: float
+    ) -> Generator[bytes, None, None]:
+        """Waits out a short 429, which would otherwise cost all the pages before this one."""
+        for _ in range(THROTTLED_ATTEMPTS - 1):
+            try:
+                return self.stream(path, query, timeout)
+            except ApiError as error:
+                if error.status != 429 or error.retry_after >= timeout:
+                    raise
+                time.sleep(error.retry_after or 1)
+        return self.stream(path, query, timeout)
+
+    def _chunks(self, response: urllib3.BaseHTTPResponse) -> Generator[bytes, None, None]:
         try:
             yield from response.stream(CHUNK_BYTES)
         except (urllib3.exceptions.HTTPError, OSError) as error:
@@ -153,12 +206,12 @@ class Kube:
             self._load_credentials()
             response = send()
         if response.status >= 300:
-            raise ApiError(response.status, _complaint(response.status, self._chunks(response)))
+            raise _refusal(response, b"".join(self._chunks(response)))
         return response
 
-    def _decode(self, body: bytes, kind: type[Any]) -> Any:
+    def _decode(self, body: bytes | msgspec.Raw, kind: type[Any]) -> Any:
         try:
-            return msgspec.json.decode(body, type=kind)
+            return decode(body, kind)
         except msgspec.DecodeError as error:
             raise ApiError(0, f"{self.host} does not answer like Kubernetes: {error}") from error
 
@@ -194,11 +247,13 @@ class Kube:
         self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
 
 
-def _complaint(status: int, chunks: Iterator[bytes]) -> str:
-    body = b"".join(chunks)
+def _refusal(response: urllib3.BaseHTTPResponse, body: bytes) -> ApiError:
+    status, wait = response.status, response.headers.get("Retry-After", "")
     if status == 401:
-        return "the Kubernetes API did not accept your credentials; log in again"
+        return ApiError(401, "the Kubernetes API did not accept your credentials; log in again")
     try:
-        return str(msgspec.json.decode(body)["message"])
-    except (msgspec.DecodeError, KeyError, TypeError):
-        return f"the Kubernetes API answered {status}: {body[:200].decode(errors='replace')}"
+        message = decode(body, Status).message
+    except ValueError:
+        message = f"the Kubernetes API answered {status}: {body[:200].decode(errors='replace')}"
+    seconds = min(float(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0
+    return ApiError(status, message, seconds)

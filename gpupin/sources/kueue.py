@@ -1,6 +1,5 @@
 """Kueue's ClusterQueues, in v1beta1 and v1beta2."""
 
-import msgspec
 from msgspec import field
 
 from gpupin.errors import ApiError, GpupinError
@@ -8,6 +7,7 @@ from gpupin.model import keys
 from gpupin.model.reports.queues import QueueRow, Quota
 from gpupin.sources.kube import Kube
 from gpupin.sources.meta import Object, Quantity, Wire, whole_number
+from gpupin.sources.watch import Table
 
 GROUP = "kueue.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1")
@@ -73,7 +73,7 @@ class ClusterQueue(Object):
 
 
 def read_queues(kube: Kube) -> tuple[list[QueueRow], str | None]:
-    """The queues, and where there are none to show, why."""
+    """The queues, and where some or all are not shown, why."""
     # Discovery first: to someone without the right, a missing API also answers 403.
     group = kube.find(f"/apis/{GROUP}")
     if group is None:
@@ -82,11 +82,18 @@ def read_queues(kube: Kube) -> tuple[list[QueueRow], str | None]:
     version = next((version for version in VERSIONS if version in served), None)
     if version is None:
         raise GpupinError(f"Kueue serves {', '.join(served)}, which this gpupin cannot read")
+    rows: dict[str, QueueRow] = {}
+
+    def put(queue: ClusterQueue) -> None:
+        rows[queue.key] = queue.to_row()
+
+    table = Table(f"/apis/{GROUP}/{version}/clusterqueues", ClusterQueue, put, rows.pop, rows.keys)
     try:
-        queues = kube.items(f"/apis/{GROUP}/{version}/clusterqueues")
+        table.load(kube)
     except ApiError as error:
         if not error.forbidden_or_absent:
             raise
         return [], NO_PERMISSION if error.status == 403 else NOT_INSTALLED
-    rows = [msgspec.convert(queue, ClusterQueue).to_row() for queue in queues]
-    return rows, None if rows else NO_QUEUES
+    if table.unreadable:
+        return list(rows.values()), f"cannot read the queues {', '.join(sorted(table.unreadable))}"
+    return list(rows.values()), None if rows else NO_QUEUES

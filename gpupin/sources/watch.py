@@ -5,14 +5,16 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from gpupin.background import paced, spawn
 from gpupin.errors import ApiError, GpupinError
-from gpupin.sources.kube import Kube, Query
-from gpupin.sources.meta import Object
+from gpupin.skipped import report_skipped, skipping
+from gpupin.sources.kube import TIMEOUT_SECONDS, Kube, Query, Status
+from gpupin.sources.meta import Metadata, Object, Wire
+from gpupin.sources.nesting import decode
 
 log = logging.getLogger(__name__)
 
@@ -23,17 +25,43 @@ MIN_WATCH_SECONDS = 0.2  # a server that is shutting down ends each watch at onc
 MAX_BACKOFF_SECONDS = 5
 
 
-class Keyed(Protocol):
+T = TypeVar("T", bound=Object)
+
+
+class _Identity(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Place(Wire):
+    node_name: Any = None
+
+
+class Outline(Wire):
+    """The little that can be read of any object, however odd the rest of it is."""
+
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+    spec: _Place | None = None
+
     @property
-    def key(self) -> str: ...
+    def ref(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}".removeprefix("/")
 
-
-T = TypeVar("T", bound=Keyed)
+    @property
+    def node(self) -> str | None:
+        name = self.spec and self.spec.node_name
+        return name if isinstance(name, str) else None
 
 
 @dataclass
 class Table(Generic[T]):
-    """A collection, and where its objects go."""
+    """A collection, and where its objects go.
+
+    An object that cannot be read costs only itself. It is reported, and never dropped for it:
+    what was last known of it stands, so that the devices that it holds do not look free.
+    """
 
     path: str
     kind: type[T]
@@ -41,6 +69,8 @@ class Table(Generic[T]):
     drop: Callable[[str], object]
     keys: Callable[[], Iterable[str]]
     query: Query = field(default_factory=dict)
+    put_unreadable: Callable[[Outline], object] = lambda outline: None
+    unreadable: set[str] = field(default_factory=set)  # the keys of those objects
 
     @classmethod
     def of_dict(
@@ -51,18 +81,20 @@ class Table(Generic[T]):
 
         return cls(path, kind, put, lambda key: rows.pop(key, None), rows.keys, query or {})
 
-    def load(self, kube: Kube) -> str:
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def load(self, kube: Kube, timeout: float = TIMEOUT_SECONDS) -> str:
         """Replace the contents in place, a page at a time. Gives the version to watch from."""
-        missing = set(self.keys())
+        missing = {*self.keys(), *self.unreadable}
         version = ""
-        for page in kube.pages(self.path, self.query):
+        for page in kube.pages(self.path, self.query, timeout):
             version = page.metadata.resource_version
             for raw in paced(page.items or ()):
-                if item := self.decode(raw):
-                    missing.discard(item.key)
-                    self.put(item)
+                missing.discard(self.update(raw))
         for key in paced(missing):
-            self.drop(key)
+            self.remove(key)
         return version
 
     def try_load(self, kube: Kube) -> bool:
@@ -75,22 +107,35 @@ class Table(Generic[T]):
             return False
         return True
 
-    def decode(self, raw: msgspec.Raw) -> T | None:
+    def update(self, raw: msgspec.Raw) -> str:
+        """Take in an object that is new or has changed. Gives its key."""
         try:
-            return msgspec.json.decode(raw, type=self.kind)
-        except msgspec.DecodeError as error:
-            log.warning("skipped an unreadable object in %s: %s", self.path, error)
-            return None
+            item = decode(raw, self.kind)
+            self.put(item)
+        except Exception as error:
+            return self._skip(decode(raw, Outline), error)
+        self.unreadable.discard(item.key)
+        return item.key
+
+    def remove(self, key: str) -> None:
+        self.unreadable.discard(key)
+        with skipping(self.name, f"the deletion of {key}"):
+            self.drop(key)
+
+    def key_of(self, outline: Outline) -> str:
+        return self.kind(Metadata(name=outline.metadata.name, uid=outline.metadata.uid)).key
+
+    def _skip(self, outline: Outline, error: Exception) -> str:
+        report_skipped(self.name, outline.ref, repr(error))
+        self.unreadable.add(key := self.key_of(outline))
+        with skipping(self.name, outline.ref):
+            self.put_unreadable(outline)
+        return key
 
 
 class _Event(msgspec.Struct):
     type: str
     object: msgspec.Raw
-
-
-class _Status(msgspec.Struct):
-    code: int = 0
-    message: str = ""
 
 
 class Watch(Generic[T]):
@@ -125,6 +170,11 @@ class Watch(Generic[T]):
             return None
         return self.error
 
+    def unreadable(self) -> str | None:
+        """Names no object, so that anyone may read it."""
+        number, name = len(self._table.unreadable), self._table.name
+        return f"{number} of the {name} cannot be read; gpupin's log names them" if number else None
+
     def _run(self) -> None:
         failures = 0
         while not self._stopped:
@@ -137,23 +187,26 @@ class Watch(Generic[T]):
                 failures = 0
                 time.sleep(max(0, earliest_next - time.monotonic()))
             except Exception as error:
-                self._note(error)
+                self._record_failure(error)
                 backoff = min(0.1 * 2 ** min(failures, 10), MAX_BACKOFF_SECONDS)
-                time.sleep(self._seconds if self.absent else backoff * random.uniform(0.5, 1))
+                pause = self._seconds if self.absent else backoff * random.uniform(0.5, 1)
+                time.sleep(max(pause, error.retry_after if isinstance(error, ApiError) else 0))
                 failures += 1
 
-    def _note(self, error: Exception) -> None:
+    def _record_failure(self, error: Exception) -> None:
         status = error.status if isinstance(error, ApiError) else None
-        if status != 0:  # only a broken connection can be taken up where it stopped
+        # After a broken connection or a 429 the watch goes on where it stopped. A new list would
+        # only add to the load of a server that has just asked for less.
+        if status not in (0, 429):
             self._version = ""
         self.absent = self._optional and status == 404
         if self.absent:
             self._lost_at = None
             return
-        complaint = f"cannot watch {self._table.path}: {error}"
-        if complaint != self.error and not self._stopped:
-            log.warning("%s", complaint, exc_info=not isinstance(error, GpupinError))
-        self.error = complaint
+        message = f"cannot watch {self._table.path}: {error}"
+        if message != self.error and not self._stopped:
+            log.warning("%s", message, exc_info=not isinstance(error, GpupinError))
+        self.error = message
         if self._lost_at is None:
             self._lost_at = time.monotonic()
 
@@ -171,19 +224,19 @@ class Watch(Generic[T]):
         for line in paced(_lines(chunks)):
             if self._stopped:
                 return
-            self._apply(msgspec.json.decode(line, type=_Event))
+            self._apply(decode(line, _Event))
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":  # most often 410: the version is too old to go on from
-            status = msgspec.json.decode(event.object, type=_Status)
-            raise ApiError(status.code or 500, status.message)
-        if event.type != "BOOKMARK" and (item := self._table.decode(event.object)):
-            if event.type == "DELETED":
-                self._table.drop(item.key)
-            else:
-                self._table.put(item)
+            raise decode(event.object, Status).error()
+        outline = decode(event.object, Outline)
+        if event.type == "DELETED":
+            self._table.remove(self._table.key_of(outline))
+        elif event.type != "BOOKMARK":
+            self._table.update(event.object)
+        self._version = outline.metadata.resource_version
+        if event.type != "BOOKMARK":
             self._on_event()
-        self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
