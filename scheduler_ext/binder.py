@@ -1,45 +1,122 @@
-"""Bind: check again, book, write the Binding, and undo the booking only if it surely failed."""
+"""Bind: catch up, check again and book, write the Binding, and undo the booking if that fails."""
 
 import logging
 import time
+from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model.pods import Pod
-from gpupin.sources.kube import Kube
+from gpupin.sources.kube import Json, Kube
 from gpupin.sources.pods import WirePod, pods_in
+from scheduler_ext.catch_up import CatchUp
+from scheduler_ext.lease import TERM_ANNOTATION, micro_time
 from scheduler_ext.placement import Placement
 
 log = logging.getLogger(__name__)
 
-CALL_TIMEOUT_SECONDS = 4  # three calls fit into the time that the scheduler gives us
+CALL_TIMEOUT_SECONDS = 4
+# Checks that took longer may have been frozen halfway, for long enough to lose the lead.
+MAX_CHECK_SECONDS = 10
+
+
+class Binding(NamedTuple):
+    pod: Pod
+    node: str
+    term: datetime | None
+
+    def manifest(self) -> Json:
+        # With the UID, a new pod under the same name is not bound in this one's place.
+        metadata: Json = {"name": self.pod.name, "uid": self.pod.uid}
+        if self.term:
+            metadata["annotations"] = {TERM_ANNOTATION: micro_time(self.term)}
+        return {"metadata": metadata, "target": {"name": self.node}}
 
 
 class Binder:
     def __init__(self, kube: Kube, placement: Placement) -> None:
         self._kube, self._placement, self._ledger = kube, placement, placement.ledger
-        self._unsettled: dict[str, tuple[Pod, str]] = {}
+        self._catch_up = CatchUp(kube, placement.ledger)
+        self._unconfirmed: dict[str, Binding] = {}  # sent, with an unknown outcome; by pod
 
     def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
+        started = time.monotonic()
+        term = self._catch_up.before_bind(node)
         pod = self._pod(namespace, name, uid)
         earlier = self._ledger.placed.get(uid)
         if earlier and earlier.node != node:
             raise GpupinError(f"the pod may already be bound to {earlier.node}")
-        if not earlier and (refusal := self._placement.book(pod, node, time.time())):
-            raise GpupinError(f"node {node} {refusal.reason}")
-        self._write(pod, node)
+        if earlier is None or uid in self._ledger.booked:
+            self._book_and_write(Binding(pod, node, term), started)
 
-    def settle(self) -> None:
+    def resend_unconfirmed(self) -> None:
         """Send again each Binding whose outcome is unknown. Its booking stands meanwhile."""
-        for uid, (pod, node) in list(self._unsettled.items()):
-            if uid not in self._ledger.booked:  # the watch has shown the pod bound or gone
-                self._unsettled.pop(uid, None)
-                continue
+        for binding in list(self._unconfirmed.values()):
             try:
-                self._write(pod, node)
-            except ApiError as error:
-                log.warning("binding %s to %s: %s", pod.ref, node, error)
+                self._resend(binding)
+            except GpupinError as error:
+                log.warning("binding %s to %s: %s", binding.pod.ref, binding.node, error)
+
+    def _resend(self, binding: Binding) -> None:
+        started, uid = time.monotonic(), binding.pod.uid
+        is_our_term = self._catch_up.before_resend(binding.node, binding.term)
+        if self._unconfirmed.get(uid) is not binding:  # the scheduler has asked again meanwhile
+            return
+        if uid not in self._ledger.booked:  # the watch has shown the pod bound or gone
+            del self._unconfirmed[uid]
+        elif is_our_term:
+            self._book_and_write(binding, started)
+        else:
+            self._abandon(uid)
+            raise GpupinError("not sent again, since another term has begun")
+
+    def _book_and_write(self, binding: Binding, checks_started: float) -> None:
+        pod, node, _ = binding
+        if time.monotonic() - checks_started > MAX_CHECK_SECONDS:
+            raise GpupinError("gpupin's ledger is not current: the extender has stalled")
+        if refusal := self._placement.book(pod, node, time.time()):
+            self._abandon(pod.uid)
+            raise GpupinError(f"node {node} {refusal.reason}")
+        was_unconfirmed = pod.uid in self._unconfirmed
+        try:
+            self._create(binding)
+        except ApiError as error:
+            self._catch_up.distrust()  # the cause may be that another extender has taken over
+            # A refusal of this try, such as a 429, says nothing of an earlier one that was lost.
+            if error.outcome_unknown or (was_unconfirmed and error.status not in (404, 409)):
+                self._unconfirmed[pod.uid] = binding
+            else:
+                self._unconfirmed.pop(pod.uid, None)
+                self._ledger.unbook(pod.uid)
+            raise
+        self._unconfirmed.pop(pod.uid, None)
+
+    def _abandon(self, uid: str) -> None:
+        """Give up the pod's unconfirmed Binding, if it has one, and free its devices."""
+        if binding := self._unconfirmed.pop(uid, None):
+            self._catch_up.end_term(binding.term)
+            self._ledger.unbook(uid)
+
+    def _create(self, binding: Binding) -> None:
+        pod, sent_at = binding.pod, time.monotonic()
+        path = f"{pods_in(pod.namespace)}/{pod.name}/binding"
+        query = {"timeout": f"{CALL_TIMEOUT_SECONDS}s"}  # the API server gives up when we do
+        try:
+            self._kube.create(path, binding.manifest(), query, CALL_TIMEOUT_SECONDS)
+            self._catch_up.bound(pod.uid, sent_at)
+        except ApiError as error:
+            if error.status != 409 or not self._is_bound(pod, binding.node):
+                raise
+
+    def _is_bound(self, pod: Pod, node: str) -> bool:
+        """A conflict may be with our own earlier Binding, whose reply was lost."""
+        try:
+            found = self._fetch(pod.namespace, pod.name, pod.uid)
+        except ApiError as error:
+            raise ApiError(0, str(error)) from error
+        return found is not None and found.node == node
 
     def _pod(self, namespace: str, name: str, uid: str) -> Pod:
         if known := self._ledger.pending.get(uid) or self._ledger.placed.get(uid):
@@ -52,35 +129,3 @@ class Binder:
         found = self._kube.find(f"{pods_in(namespace)}/{name}", CALL_TIMEOUT_SECONDS)
         pod = msgspec.convert(found, WirePod).to_model() if found else None
         return pod if pod and pod.uid == uid else None
-
-    def _write(self, pod: Pod, node: str) -> None:
-        in_doubt = pod.uid in self._unsettled
-        try:
-            self._create_binding(pod, node)
-        except ApiError as error:
-            # A refusal of this try, such as a 429, says nothing of an earlier one that was lost.
-            if error.outcome_unknown or (in_doubt and error.status not in (404, 409)):
-                self._unsettled[pod.uid] = (pod, node)
-            else:
-                self._unsettled.pop(pod.uid, None)
-                self._ledger.unbook(pod.uid)
-            raise
-        self._unsettled.pop(pod.uid, None)
-
-    def _create_binding(self, pod: Pod, node: str) -> None:
-        # With the UID, a new pod under the same name is not bound in this one's place.
-        binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
-        path = f"{pods_in(pod.namespace)}/{pod.name}/binding"
-        try:
-            self._kube.create(path, binding, timeout=CALL_TIMEOUT_SECONDS)
-        except ApiError as error:
-            if error.status != 409 or not self._is_bound(pod, node):
-                raise
-
-    def _is_bound(self, pod: Pod, node: str) -> bool:
-        """A conflict may be with our own earlier Binding, whose reply was lost."""
-        try:
-            found = self._fetch(pod.namespace, pod.name, pod.uid)
-        except ApiError as error:
-            raise ApiError(0, str(error)) from error
-        return found is not None and found.node == node

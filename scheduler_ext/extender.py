@@ -26,7 +26,7 @@ class Extender:
     def start(self, audit_seconds: float) -> None:
         self.feed.start()
         repeat(self._think_and_wake, TICK_SECONDS)
-        repeat(self._binder.settle, SETTLE_SECONDS)
+        repeat(self._binder.resend_unconfirmed, SETTLE_SECONDS)
         repeat(self.audit.run, audit_seconds)
 
     def filter(self, offer: protocol.Offer) -> protocol.FilterResult:

@@ -45,3 +45,31 @@ metadata:
 {{ include "gpupin.binding" (concat $ (list (print (index $ 1) "-prometheus") "ClusterRole" .)) }}
 {{- end }}
 {{- end }}
+
+{{/* A policy that is in force, up to its spec. Takes (list $ "name" (paramRef or nil)). */}}
+{{- define "gpupin.policy" -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "gpupin.clusterMetadata" . | nindent 2 }}
+spec:
+  policyName: gpupin-{{ index . 1 }}
+  validationActions: [Deny]
+  {{- with index . 2 }}
+  {{- /* With Deny, a missing parameter refuses everybody's requests, whatever the match conditions. */}}
+  paramRef: {{ merge (dict "parameterNotFoundAction" "Allow" "namespace" (first $).Release.Namespace) . | toJson }}
+  {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "gpupin.clusterMetadata" . | nindent 2 }}
+spec:
+{{- end }}
+
+{{/* A match condition for the requests of one account. Takes (list $ "component"). */}}
+{{- define "gpupin.byAccount" -}}
+- name: by-the-{{ index . 1 }}
+  expression: request.userInfo.username == 'system:serviceaccount:{{ (first .).Release.Namespace }}:gpupin-{{ index . 1 }}'
+{{- end }}

@@ -20,4 +20,20 @@ spec:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]
     verbs: [list, watch, create, delete]
+{{ include "gpupin.policy" (append $claims nil) }}
+  # RBAC cannot say "only those that it makes".
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceclaims, resourceclaimtemplates]
+        operations: [CREATE, DELETE]
+  matchConditions:
+    {{- include "gpupin.byAccount" $claims | nindent 4 }}
+  validations:
+    - message: gpupin's claim controller may create and delete only the claims for pins
+      reason: Forbidden
+      expression: |-
+        [(object == null ? oldObject : object).metadata].all(m,
+          m.name.matches('^gpupin-(gpu|mig)-[0-9a-f-]{36}$') && 'gpupin.io/claims' in m.?labels.orValue({}))
 {{- end }}

@@ -43,7 +43,10 @@ spec:
           volumeMounts:
             - {name: configuration, mountPath: /etc/gpupin/scheduler, readOnly: true}
         {{- end }}
-        - {{ include "gpupin.container" (list . "extender" $scheme) | indent 10 | trim }}
+        {{- $extender := include "gpupin.container" (list . "extender" $scheme) | fromYaml }}
+        {{- /* Unready within 8 s, so that a standby leads within 30: see scheduler-policies.yaml. */}}
+        {{- $quickProbe := dict "periodSeconds" 2 "timeoutSeconds" 2 "failureThreshold" 3 }}
+        - {{ mergeOverwrite $extender (dict "readinessProbe" $quickProbe) | toYaml | indent 10 | trim }}
           args:
             - serve
             - extender
@@ -85,6 +88,7 @@ storageClassName: gpupin-wakeup
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
 {{ include "gpupin.role" (append $self "Role") }}
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], resourceNames: [gpupin-wakeup], verbs: [create, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpupin-binder], verbs: [get, patch]}
 {{- if $dedicated }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpupin-scheduler], verbs: [get, update]}

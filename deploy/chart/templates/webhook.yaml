@@ -58,6 +58,29 @@ spec:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [gpupin]
     verbs: [get, list, watch, patch]
+{{ include "gpupin.policy" (append $webhook nil) }}
+  # RBAC cannot say "only caBundle". With more, the account could have any resource sent to it.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        operations: [UPDATE]
+  matchConditions:
+    {{- include "gpupin.byAccount" $webhook | nindent 4 }}
+  variables:
+    - {name: both, expression: "[[dyn(object), dyn(oldObject)], [dyn(oldObject), dyn(object)]]"}
+  validations:
+    - message: gpupin's webhook may change only the caBundle of its configurations
+      reason: Forbidden
+      expression: |-
+        variables.both.all(c,
+          ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(k,
+            c[0].metadata[?k] == c[1].metadata[?k]) &&
+          c[0].?webhooks.orValue([]).map(w, w.name) == c[1].?webhooks.orValue([]).map(w, w.name) &&
+          c[0].?webhooks.orValue([]).all(a, c[1].webhooks.all(b, a.name != b.name ||
+            a.all(k, k == 'clientConfig' || a[?k] == b[?k]) &&
+            a.clientConfig.all(k, k == 'caBundle' || a.clientConfig[?k] == b.clientConfig[?k]))))
 {{ include "gpupin.role" (append $webhook "Role") }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpupin-ca], verbs: [get, list, watch, patch]}
 ---

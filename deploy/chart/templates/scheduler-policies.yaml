@@ -1,0 +1,65 @@
+{{- if ne .Values.routing "none" }}
+# The extender that binds holds this; scheduler_ext/lease.py says how it works.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  {{- include "gpupin.metadata" (list . "binder") | nindent 2 }}
+{{ include "gpupin.policy" (list . "binder" (dict "name" "gpupin-binder")) }}
+  # An API server that has not loaded the parameter yet must not refuse every scheduler's Bindings.
+  failurePolicy: Ignore
+  paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+  matchConditions:
+    - name: names-its-term
+      expression: "'gpupin.io/binder-term' in object.metadata.?annotations.orValue({})"
+  validations:
+    # Not `==`: an API server whose copy of the Lease is behind must still admit the new term.
+    - message: another gpupin extender has taken over since this Binding was decided
+      reason: Forbidden
+      expression: |-
+        !has(params.spec.acquireTime) ||
+        timestamp(object.metadata.annotations['gpupin.io/binder-term']) >= timestamp(params.spec.acquireTime)
+{{- end }}
+{{- if eq .Values.routing "dedicated" }}
+{{- $scheduler := list . "scheduler" }}
+{{- $lease := (mergeOverwrite (include "gpupin.schedulerConfiguration" . | fromYaml) .Values.scheduler.configuration).leaderElection }}
+{{ include "gpupin.policy" (list . "scheduler" nil) }}
+  # The stock role system:kube-scheduler includes the default scheduler's lease.
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases, leasecandidates], operations: ["*"]}
+  matchConditions:
+    {{- include "gpupin.byAccount" $scheduler | nindent 4 }}
+  validations:
+    - message: gpupin's scheduler may write only its own leases
+      reason: Forbidden
+      expression: |-
+        request.namespace == '{{ $lease.resourceNamespace }}' && request.name == '{{ $lease.resourceName }}' ||
+        request.namespace == '{{ .Release.Namespace }}' && request.name == 'gpupin-binder'
+{{- if gt (int .Values.scheduler.replicas) 1 }}
+{{ include "gpupin.policy" (list . "leader" (dict "selector" (dict "matchLabels" (include "gpupin.selector" $scheduler | fromYaml)))) }}
+  # kube-scheduler would go on leading beside an extender that is frozen or down, and place
+  # nothing. So a pod that is not Ready may give the lease up, but not take or renew it.
+  failurePolicy: Ignore
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        resources: [leases]
+        resourceNames: [{{ $lease.resourceName }}]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    {{- include "gpupin.byAccount" $scheduler | nindent 4 }}
+    - name: claims-the-lead
+      expression: object.spec.?holderIdentity.orValue('') != ''
+  validations:
+    - message: this pod of gpupin's scheduler is not Ready, so it may not lead
+      reason: Forbidden
+      expression: |-
+        request.userInfo.?extra[?'authentication.kubernetes.io/pod-name'].orValue([]) != [params.metadata.name] ||
+        params.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
+{{- end }}
+{{- end }}
