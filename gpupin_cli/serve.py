@@ -122,7 +122,7 @@ def relay(**flags: Any) -> None:
     from node_agent.relay.app import run
     from node_agent.relay.relay import Relay
 
-    serving._check_address(flags["listen"])
+    serving.check_address(flags["listen"])
     kube = Kube(flags["kubeconfig"], flags["context"])
     run(Relay(kube, flags["node_name"], flags["kubelet_dir"], flags["agent_port"]), flags["listen"])
 
