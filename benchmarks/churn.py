@@ -26,8 +26,6 @@ def run(runs: int, tiny: bool) -> None:
     with Sandbox() as sandbox:
         kubelets, machines, live = sandbox.kubelets, deque[Machine](), deque[str]()
 
-        kubelets.lucky = False
-
         def add_node() -> None:
             machines.append(machine := next(fresh))
             kubelets.machines[machine.name] = machine

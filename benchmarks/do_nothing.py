@@ -17,12 +17,12 @@ def canned_patch() -> dict[str, str]:
     from gpupin.settings import AdmissionSettings
     from gpupin.sources.nodes import WireNode
     from sandbox.pods import pod
-    from webhook.case import Namespace
+    from webhook.admission import Namespace
     from webhook.decide import decide
-    from webhook.nearest import Catalogue
+    from webhook.nearest import DeviceIndex
 
     (machine,) = fleet.machines(1)
-    devices = Catalogue([msgspec.convert(fleet.labelled_node(machine), WireNode).to_model()])
+    devices = DeviceIndex([msgspec.convert(fleet.labelled_node(machine), WireNode).to_model()])
     manifest = pod(pin=machine.uuids[0], tolerations=[{"key": "as the API server adds one"}])
     patch = decide(manifest, Namespace("bench"), devices, AdmissionSettings()).patch
     return {

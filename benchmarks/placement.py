@@ -45,7 +45,6 @@ def run(runs: int, tiny: bool, chart: Path | None = None) -> None:
     results: dict[str, list[tuple[float, ...]]] = {name: [] for name in SCHEDULERS}
     with Sandbox() as sandbox:
         sandbox.kubelets.machines.update({machine.name: machine for machine in machines})
-        sandbox.kubelets.lucky = False
         fleet.add_nodes(sandbox, machines)
         sandbox.plane.run_scheduler(fleet.UNTHROTTLED | {"profiles": PROFILES})
         sandbox.release.install(fleet.LEAN)

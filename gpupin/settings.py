@@ -22,7 +22,7 @@ class Injection(StrEnum):
 
 
 class Mixing(StrEnum):
-    """Whether pins and counts may share a node, although the kubelet cannot skip a device."""
+    """Whether pins and requests may share a node on which no relay hides pinned devices."""
 
     FORBID = "forbid"
     ALLOW = "allow"
@@ -39,11 +39,13 @@ class AdmissionSettings:
     injection: Injection = Injection.ENV
     mixing: Mixing = Mixing.FORBID
     runtime_class: str | None = None
+    gpu_resource: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class LedgerSettings:
     mixing: Mixing = Mixing.FORBID
+    gpu_resource: tuple[str, ...] = ()
     # dcgm-exporter collects every 30 s, and NVIDIA's charts scrape it every 15 s.
     max_lag_seconds: float = 45
     stale_seconds: float = 90

@@ -64,6 +64,10 @@ def _print(explanation: "Explanation", *, every_name: bool) -> None:
             click.echo(f"  {output.paint(label.ljust(10), colour)}{printable(line)}")
             label = ""
 
+    def names(nodes: list[str]) -> str:
+        rest = 0 if every_name else max(0, len(nodes) - MAX_NAMES)
+        return ", ".join(nodes[: len(nodes) - rest]) + (f" and {rest} more" if rest else "")
+
     click.echo(printable(f"{explanation.kind} {explanation.namespace}/{explanation.name}"))
     say("asks for", explanation.asks_for)
     for refusal in explanation.refusals:
@@ -79,11 +83,14 @@ def _print(explanation: "Explanation", *, every_name: bool) -> None:
 
     by_reason: dict[str | None, list[str]] = {}
     for node, reason in explanation.nodes.items():
-        by_reason.setdefault(reason, []).append(node)
+        if node not in explanation.left_to_scheduler:
+            by_reason.setdefault(reason, []).append(node)
     for reason, nodes in sorted(by_reason.items(), key=lambda item: item[0] or ""):
-        rest = 0 if every_name else max(0, len(nodes) - MAX_NAMES)
-        names = ", ".join(nodes[: len(nodes) - rest]) + (f" and {rest} more" if rest else "")
         if reason:
-            say("no", f"{names}: {reason}")
+            say("no", f"{names(nodes)}: {reason}")
         else:
-            say("fits", names, "green")
+            say("fits", names(nodes), "green")
+    if undecided := explanation.left_to_scheduler:
+        say("maybe", f"{names(undecided)}: left to the scheduler, which can serve it by DRA")
+    if all(explanation.nodes.values()) and explanation.remedies:
+        say("hint", "\n".join(explanation.remedies))

@@ -1,30 +1,30 @@
-"""Runs a manifest past the webhook's rules and the extender's, without creating anything."""
+"""What the webhook and the extender would do with a manifest. Nothing is created."""
 
+from functools import cached_property
 from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
 
 from gpupin.errors import ApiError, GpupinError
-from gpupin.model import fit
-from gpupin.model.account import Account
-from gpupin.model.pods import Demand, Pod
 from gpupin.model.reports.view import Row
+from gpupin.model.requests import Demand
 from gpupin.model.text import quoted
 from gpupin.settings import AdmissionSettings
 from gpupin.sources.kube import Json
 from gpupin.sources.manifests import pod_of
 from gpupin.sources.meta import Object
 from gpupin.sources.pods import WirePod, pods_in
+from gpupin_cli.node_fit import NodeFit, node_fit
 from gpupin_cli.options import settings
 from gpupin_cli.snapshot import Snapshot
-from webhook.case import Mode
+from webhook.admission import Mode, warn
 from webhook.decide import decide
-from webhook.nearest import Catalogue
-from webhook.rules.node_allowed import ruled_out_by
+from webhook.nearest import DeviceIndex
 from webhook.verdict import Verdict
-from webhook.workloads import standoffs
+from webhook.workloads import self_blocking_warnings
 
+PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 MAX_VALUE_SHOWN = 80  # the whole patch is in `-o json`
 
 
@@ -40,14 +40,16 @@ class Explanation(Row):
     node: str | None  # where it runs already
     scheduler_says: str | None
     nodes: dict[str, str | None]  # why each GPU node does not fit; null if it does
+    left_to_scheduler: list[str]  # the nodes among those with null that gpupin cannot judge
+    remedies: list[str]
 
 
 class Explainer:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._ledger = snapshot, snapshot.ledger
         self._settings = settings(AdmissionSettings, snapshot.flags)
-        self._catalogue = Catalogue(snapshot.ledger.directory.nodes.values())
-        self._kept = snapshot.view.kept()
+        directory = snapshot.ledger.directory
+        self._index = DeviceIndex(directory.nodes.values(), directory.resource_names)
         if not snapshot.may_list_nodes:
             raise GpupinError("you may not list nodes, so no pin can be checked; ask an admin")
 
@@ -77,19 +79,24 @@ class Explainer:
         namespace = self._snapshot.installation.policy_of(
             metadata.namespace or self._snapshot.namespace
         )
-        pod = replace(wire.to_model(), namespace=namespace.name)
+        pod = wire.to_model(wire.demand(self._index.is_gpu_resource))
+        pod = replace(pod, namespace=namespace.name, priority=self._priority(wire))
         live = self._ledger.placed.get(pod.uid)
-        verdict = decide(pod_manifest, namespace, self._catalogue, self._settings)
-        if live:  # admission is behind it
-            now_refused = verdict.refusals + verdict.waived
-            verdict = Verdict(warnings=[f"if created now: {text}" for text in now_refused])
+        verdict = decide(pod_manifest, namespace, self._index, self._settings)
+        if live:  # it has been admitted, whatever would be said of it today
+            verdict = Verdict(
+                [warn(f"if created now: {r.message}") for r in verdict.reasons_to_refuse]
+            )
 
-        warnings = [*verdict.warnings, *standoffs(manifest)]
+        warnings = [*verdict.warnings, *self_blocking_warnings(manifest)]
         warnings += [f"admitted only because of `warn` mode: {text}" for text in verdict.waived]
         if namespace.mode is Mode.OFF:
             warnings.append(f"gpupin is off in namespace {namespace.name}, and checks nothing")
-        is_open = not (verdict.refusals or live) and (pod.demand.pins or pod.demand.counts)
-        accounts = self._snapshot.view.accounts() if is_open else ()
+        fits: dict[str, NodeFit] = {}
+        if pod.demand.device_requests and not (verdict.refusals or live):
+            spec, version = pod_manifest["spec"], self._snapshot.kubernetes_version
+            states = self._snapshot.view.states()
+            fits = {state.node.name: node_fit(state, pod, spec, version) for state in states}
         scheduled = wire.scheduled
         return Explanation(
             kind=manifest["kind"],
@@ -102,25 +109,36 @@ class Explainer:
             patch=verdict.patch,
             node=live.node if live else None,
             scheduler_says=scheduled.message if scheduled else None,
-            nodes={a.node.name: self._reason(a, pod, pod_manifest["spec"]) for a in accounts},
+            nodes={node: fit.reason for node, fit in fits.items()},
+            left_to_scheduler=[node for node, fit in fits.items() if fit.left_to_scheduler],
+            remedies=list(dict.fromkeys(fit.remedy for fit in fits.values() if fit.remedy)),
         )
 
-    def _reason(self, account: Account, pod: Pod, spec: Json) -> str | None:
-        node = account.node
-        refusal = fit.refusal(account, pod, self._ledger.settings.mixing)
-        if any((node.name, resource) in self._kept for resource, _ in pod.demand.counts):
-            refusal = refusal or fit.KEPT
-        if refusal:
-            return refusal.reason.replace("had", "has", 1)
-        if constraint := ruled_out_by(spec, node):
-            return f"has the GPUs, but the pod's {constraint} rules it out"
-        return node.unavailable and f"has the GPUs, but is {node.unavailable}"
+    def _priority(self, pod: WirePod) -> int:
+        """The API server fills this in when the pod is created."""
+        if pod.spec.priority is not None or not self._ledger.holds.by_node:  # only holds need it
+            return pod.spec.priority or 0
+        name = pod.spec.priority_class_name
+        for found in self._priority_classes:
+            if found["metadata"]["name"] == name if name else found.get("globalDefault"):
+                return int(found["value"])
+        return 0
+
+    @cached_property
+    def _priority_classes(self) -> list[Json]:
+        try:
+            return self._snapshot.kube.items(PRIORITY_CLASSES)
+        except ApiError as error:
+            if not error.forbidden_or_absent:
+                raise
+            self._snapshot.notes.append("you may not list priority classes, so 0 is assumed")
+            return []
 
 
 def _in_words(demand: Demand) -> str:
     kind = "a shared pin" if demand.shared else "a pin"
     parts = [f"{kind} of {uuid}" for uuid in demand.pins]
-    parts += [f"{amount} {resource}" for resource, amount in demand.counts]
+    parts += [f"{amount} {resource}" for resource, amount in demand.requested]
     return "\n".join(parts) or (
         "what its resource claims select" if demand.has_claims else "no GPU"
     )

@@ -24,8 +24,9 @@ WIDE: output.Columns = {
     "RESOURCE": lambda row: row.resource,
     "CORDONED": lambda row: "yes" if row.cordoned else None,
     "RESERVED-FOR": lambda row: ",".join(row.reserved_for or ()),
+    "HIDDEN": lambda row: row.hidden,
 }
-COLOURS = {"free": "green", "foreign": "yellow", "lost": "red"}
+COLOURS = {"free": "green", "foreign": "yellow", "lost": "red", "faulty": "red"}
 
 
 @click.command()

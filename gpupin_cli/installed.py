@@ -8,7 +8,7 @@ from click.core import ParameterSource
 from gpupin.errors import ApiError
 from gpupin.sources.kube import Json, Kube
 from gpupin_cli.options import Flags
-from webhook.case import Mode, Namespace
+from webhook.admission import Mode, Namespace
 
 CONFIG_MAP = "gpupin"
 EXEMPT_BY_DEFAULT = (
@@ -29,16 +29,16 @@ class Installation:
         self._policies: dict[str, Namespace] = {}
         self.exists = bool(self._data)
 
-    def completing(self, flags: Flags) -> Flags:
+    def with_installed_defaults(self, flags: Flags) -> Flags:
         """The flags, with the installed value for each that the user left alone."""
-        barred = (
+        ignored = (
             {*CREDENTIALS, "prometheus_url"} if any(map(flags.get, CREDENTIALS)) else CREDENTIALS
         )
         ctx = click.get_current_context()
         return flags | {
             name: parameter.type_cast_value(ctx, self._data[parameter.envvar])
             for parameter in ctx.command.params
-            if parameter.envvar in self._data and (name := str(parameter.name)) not in barred
+            if parameter.envvar in self._data and (name := str(parameter.name)) not in ignored
             if ctx.get_parameter_source(name) is ParameterSource.DEFAULT
         }
 

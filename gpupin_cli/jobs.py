@@ -19,7 +19,8 @@ def _some_devices(row: Any) -> str:
 
 def _status(row: Any) -> str:
     if row.idle:
-        return f"idle: {row.average_percent:.0f}% use, {row.average_memory_percent:.0f}% memory"
+        memory = output.percent(row.average_memory_percent)
+        return f"idle: {row.average_percent:.0f}% use" + (f", {memory} memory" if memory else "")
     return "placed" if row.node else "waiting"
 
 
@@ -76,4 +77,5 @@ def _pods_on(snapshot: "Snapshot", node: str) -> list["Pod"]:
     for path in (PODS, pods_in(snapshot.namespace)):
         if Table.of_dict(path, WirePod, found, query).try_load(snapshot.kube):
             break
-    return [pod.to_model() for pod in found.values()]
+    is_gpu = snapshot.ledger.directory.is_gpu_resource
+    return [pod.to_model(pod.demand(is_gpu)) for pod in found.values()]

@@ -18,13 +18,18 @@ COLUMNS: output.Columns = {
     "READING": lambda row: f"{row.reading_age_seconds:.0f}s" if row.measured else "unmeasured",
     "NOTE": lambda row: row.unavailable or row.closed,
 }
-WIDE: output.Columns = {"WITHHELD": lambda row: row.withheld, "LOST": lambda row: row.lost}
+WIDE: output.Columns = {
+    "RELAY": lambda row: "yes" if row.relay else None,
+    "FAULTY": lambda row: row.faulty if row.relay else None,
+    "WITHHELD": lambda row: row.withheld,
+    "LOST": lambda row: row.lost,
+}
 
 
 @click.command()
 @options.view
 def nodes(**flags: Any) -> None:
-    """Show each node's GPUs: counted, pinned, foreign and free."""
+    """Show each node's GPUs: requested (COUNTED), pinned, in outside use (FOREIGN) and free."""
     from gpupin.model.reports.alerts import alerts
     from gpupin.model.reports.nodes import node_rows
     from gpupin_cli.snapshot import Snapshot

@@ -1,4 +1,4 @@
-"""`gpupin cordon`, `uncordon`, `reserve` and `release`: four spellings of one edit to a node."""
+"""`gpupin cordon`, `uncordon`, `reserve` and `release`, which all edit an annotation of a node."""
 
 import re
 from collections.abc import Callable
@@ -81,11 +81,11 @@ def release(names: set[str], **flags: Any) -> None:
 def _edit(flags: Flags, done: str, change: Callable[["Kube", str, str], bool]) -> None:
     from gpupin.sources import tables
     from gpupin.sources.kube import Kube
-    from webhook.nearest import Catalogue
+    from webhook.nearest import DeviceIndex
 
-    kube, catalogue = Kube(flags["kubeconfig"], flags["context"]), Catalogue()
-    tables.nodes(catalogue.directory).load(kube)
-    tables.slices(catalogue.directory).try_load(kube)
+    kube, index = Kube(flags["kubeconfig"], flags["context"]), DeviceIndex()
+    tables.nodes(index.directory).load(kube)
+    tables.slices(index.directory).try_load(kube)
 
     # All are looked up first, so that one typo changes nothing.
     targets = []
@@ -93,12 +93,12 @@ def _edit(flags: Flags, done: str, change: Callable[["Kube", str, str], bool]) -
         uuid = uuids.canonical(text.strip()) or text
         nodes = [
             node.name
-            for node in catalogue.directory.nodes.values()
+            for node in index.directory.nodes.values()
             # A device that is gone can still be uncordoned or released.
             if uuid in node.devices or uuid in node.cordoned or uuid in node.reserved
         ]
         if not nodes:
-            meant = catalogue.nearest(text)
+            meant = index.nearest(text)
             hint = f"Did you mean {meant}?" if meant else "List them with: gpupin gpus"
             raise GpupinError(f"no node has {quoted(text)}. {hint}")
         targets += [(node, uuid) for node in nodes]

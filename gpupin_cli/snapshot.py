@@ -1,6 +1,8 @@
-"""One reading of the cluster into a ledger, with whatever rights the user has."""
+"""Reads the cluster into a ledger once, with whatever rights the user has."""
 
+import re
 import time
+from functools import cached_property
 
 from gpupin.errors import GpupinError, PrometheusError
 from gpupin.model.ledger import Ledger
@@ -10,11 +12,13 @@ from gpupin.settings import IdleSettings, LedgerSettings, PrometheusSettings
 from gpupin.sources import tables
 from gpupin.sources.dcgm import Dcgm
 from gpupin.sources.feed import Telemetry
+from gpupin.sources.holds import PublishedHolds
 from gpupin.sources.kube import Kube
 from gpupin.sources.pods import pods_in
 from gpupin_cli.installed import Installation
 from gpupin_cli.options import Flags, settings
 
+NO_HOLDS = "you may not read the extender's holds, so GPUs that look free may be kept for a pod"
 PORT_FORWARD = "; from outside the cluster, port-forward it and pass --prometheus-url"
 
 
@@ -23,7 +27,7 @@ class Snapshot:
         self.kube = kube = Kube(flags["kubeconfig"], flags["context"])
         self.namespace: str = flags["namespace"] or kube.namespace
         self.installation = Installation(kube, flags["install_namespace"])
-        self.flags = self.installation.completing(flags)
+        self.flags = self.installation.with_installed_defaults(flags)
         self.ledger = ledger = Ledger(settings(LedgerSettings, self.flags))
         self.telemetry = Telemetry(ledger, settings(PrometheusSettings, self.flags))
         self.notes: list[str] = []
@@ -35,19 +39,29 @@ class Snapshot:
             own = tables.pods(ledger, pods_in(self.namespace)).try_load(kube)
             self.notes.append(
                 f"you may not list pods{f' outside namespace {self.namespace}' if own else ''}, "
-                "so GPUs that look free or foreign may be held"
+                "so GPUs that look free or in outside use may be held"
             )
         has_dra = tables.slices(ledger.directory).try_load(kube) and ledger.directory.slices
         if has_dra and not tables.claims(ledger).try_load(kube):
             self.notes.append("you may not list resource claims, so DRA devices may be held")
 
+        if not PublishedHolds(kube, ledger, flags["install_namespace"]).table().try_load(kube):
+            self.notes += [NO_HOLDS] if self.installation.exists else []
+
         self.telemetry.refresh()
+        self.notes += self.telemetry.warnings
         self.view = View(ledger, time.time(), self.telemetry.problem)
         if self.telemetry.problem:
             is_installed_url = self.flags["prometheus_url"] != flags["prometheus_url"]
             self.notes.append(self.telemetry.problem + (PORT_FORWARD if is_installed_url else ""))
         elif self.telemetry.dcgm:
             self._look_back(self.telemetry.dcgm)
+        ledger.review_holds(self.view.now)
+
+    @cached_property
+    def kubernetes_version(self) -> tuple[int, ...]:
+        """Major, minor and patch."""
+        return tuple(map(int, re.findall(r"\d+", self.kube.get("/version")["gitVersion"])[:3]))
 
     def require_node(self, name: str | None) -> None:
         nodes = self.ledger.directory.nodes
@@ -63,10 +77,10 @@ class Snapshot:
                 self.notes.append(f"idle jobs are not known: {error}")
 
     def _look_back(self, dcgm: Dcgm) -> None:
-        """From one reading alone, the load of a count that has just started looks foreign."""
-        tallies = (tally for account in self.view.accounts() for tally in account.tallies.values())
-        if any(tally.foreign and tally.unlocated for tally in tallies):
+        """From one reading alone, a new pod's load looks like outside use."""
+        in_doubt = (state for state in self.view.states() if state.outside_use)
+        if any(found.unlocated_pods for state in in_doubt for found in state.resources.values()):
             try:
-                self.ledger.recall(dcgm.onsets(self.ledger.settings))
+                self.ledger.backdate(dcgm.onsets(self.ledger.settings))
             except PrometheusError as error:
-                self.notes.append(f"the GPUs of new pods may show as foreign: {error}")
+                self.notes.append(f"the GPUs of new pods may show as in outside use: {error}")

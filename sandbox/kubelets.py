@@ -1,4 +1,4 @@
-"""Simulated kubelets. They know the truth: which pod has which device, and who has two."""
+"""Simulated kubelets. They know which pod really has which device, and record every collision."""
 
 import queue
 import random
@@ -38,10 +38,10 @@ class Kubelets:
         self.machines: dict[str, Machine] = {}
         self.workloads: dict[str, Workload] = {}
         self.local: dict[str, LocalPod] = {}
-        self.foreign: dict[str, float] = {}  # percent, by UUID
+        self.foreign: dict[str, float] = {}  # outside use in percent, by UUID
+        self.pod_labels = True  # whether dcgm-exporter names the pod that has a device
         self.double_booked: list[str] = []
-        # A real one may hand out a device with foreign load, which makes outcomes vary by run.
-        self.lucky = True
+        self.overfilled: list[str] = []  # pods for which their node had too few idle GPUs
         self._plane, self._kube = plane, kube
         self._seen: set[str] = set()
         self._started = 0
@@ -67,9 +67,13 @@ class Kubelets:
         for workload in list(self.workloads.values()):
             for uuid in (*workload.pinned, *workload.picked):
                 before = activity.get(uuid, Activity())
-                named = workload.ref if uuid in workload.picked else before.pod
+                named = workload.ref if uuid in workload.picked and self.pod_labels else before.pod
                 activity[uuid] = Activity(max(before.percent, workload.percent), named)
         return activity
+
+    def idle(self, machine: Machine) -> set[str]:
+        """The devices that no pod has, and that are not in outside use."""
+        return set(machine.uuids).difference(self.activity())
 
     def _work(self) -> None:
         while (event := self._events.get()) is not None:
@@ -127,18 +131,18 @@ class Kubelets:
         self.local[pod.key] = LocalPod(self._plane, self._kube, manifest, ip, hardware)
 
     def _admit(self, pod: WirePod, machine: Machine) -> bool:
-        """Like the real one, it picks among the devices that no count has, pinned or not."""
+        """Like the real one, it picks any devices that no request has, even pinned or busy ones."""
         demand = pod.demand()
         picked = [uuid for uuid in self._claimed(pod, machine) if uuid not in demand.pins]
         taken = Counter(uuid for other in self.workloads.values() for uuid in other.picked)
-        for resource, amount in demand.counts:
+        for resource, amount in demand.requested:
             offered = Counter(uuid for name, uuid in machine.plugin_devices() if name == resource)
             unbooked = list((offered - taken).elements())
             if len(unbooked) < amount:
                 return False
             random.shuffle(unbooked)
-            if self.lucky:
-                unbooked.sort(key=self.foreign.__contains__)
+            if machine.replicas == 1 and len(set(unbooked) - self.foreign.keys()) < amount:
+                self.overfilled.append(pod.to_model().ref)
             picked += unbooked[:amount]
         percent = float(pod.annotations.get(USE_ANNOTATION, DEFAULT_USE))
         new = Workload(pod.to_model().ref, demand.pins, picked, demand.shared, percent)

@@ -67,7 +67,7 @@ class Story:
         self._refused(pod("apart", pin=f"{ONE.uuids[1]},{TWO.uuids[1]}"))
 
     def queue(self) -> None:
-        """A second pin of the same GPU waits its turn."""
+        """A second pin of the same GPU waits for the first."""
         self._pods.create(pod("second", pin=TWO.uuids[0]))
         self._report(f"second waits: {self._pods.wait_until_waiting('second')}")
         self._pods.finish("first")

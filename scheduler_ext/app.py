@@ -54,11 +54,11 @@ def create_app(extender: Extender, registry: CollectorRegistry, *, mutual_tls: b
 
     @verb(has_error_field=True)
     def filter() -> object:
-        return extender.filter(read_body(protocol.Offer, "ExtenderArgs"))
+        return extender.filter(read_body(protocol.FilterArgs, "ExtenderArgs"))
 
     @verb(has_error_field=False)
     def prioritize() -> object:
-        return extender.prioritize(read_body(protocol.Offer, "ExtenderArgs"))
+        return extender.prioritize(read_body(protocol.FilterArgs, "ExtenderArgs"))
 
     @verb(has_error_field=False)
     def preempt() -> object:

@@ -1,4 +1,4 @@
-"""Reports what is wrong in the ledger, as metrics and as Events."""
+"""Reports the ledger's figures as metrics, and what is wrong in it as Events too."""
 
 import hashlib
 import logging
@@ -11,7 +11,8 @@ from prometheus_client.registry import Collector
 
 from gpupin.background import paced
 from gpupin.errors import ApiError
-from gpupin.model.findings import Finding, Trouble, findings_in
+from gpupin.model.findings import Finding, Trouble, findings_on
+from gpupin.model.free_count import free_count
 from gpupin.model.pods import Pod
 from gpupin.sources.feed import Feed
 from gpupin.sources.kube import Kube
@@ -23,10 +24,10 @@ class Audit(Collector):
     def __init__(self, kube: Kube, feed: Feed) -> None:
         self._kube, self._feed = kube, feed
         self._findings: list[Finding] = []
-        self._suspected: set[str] = set()
+        self._seen_before: set[str] = set()
         self._reported: set[str] = set()
         self._free: Counter[str] = Counter()
-        self._foreign: Counter[str] = Counter()
+        self._outside_use: Counter[str] = Counter()
         self._unmeasured = 0
 
     def run(self) -> None:
@@ -34,16 +35,18 @@ class Audit(Collector):
             return
         findings: list[Finding] = []
         free: Counter[str] = Counter()
-        foreign: Counter[str] = Counter()
+        outside_use: Counter[str] = Counter()
         unmeasured = 0
-        for name, book in paced(list(self._feed.ledger.books.items())):
-            findings += findings_in(book)
-            account = book.account()
-            tallies = account.tallies if account else {}
-            free.update({resource: tally.free for resource, tally in tallies.items()})
-            foreign[name] = sum(tally.foreign for tally in tallies.values())
-            unmeasured += not all(tally.measured for tally in tallies.values())
-        self._findings, self._free, self._foreign = findings, free, +foreign
+        ledger = self._feed.ledger
+        for name in paced(list(ledger.facts)):
+            if (state := ledger.state(name)) is None:
+                continue
+            findings += findings_on(ledger, name)
+            for resource in state.resources:
+                free[resource] += 0 if state.node.unavailable else free_count(state, resource)
+            outside_use[name] = state.outside_use
+            unmeasured += not state.measured
+        self._findings, self._free, self._outside_use = findings, free, +outside_use
         self._unmeasured = unmeasured
         self._report({_event_name(f, pod): (f, pod) for f in findings for pod in f.pods})
 
@@ -53,8 +56,8 @@ class Audit(Collector):
 
         telemetry, ledger = self._feed.telemetry, self._feed.ledger
         for name, text, label, values in (
-            ("free_gpus", "Devices that a count could get", "resource", self._free),
-            ("foreign_gpus", "Busy devices that no pod accounts for", "node", self._foreign),
+            ("free_gpus", "Devices that an ordinary pod could get", "resource", self._free),
+            ("foreign_gpus", "Busy devices that no pod accounts for", "node", self._outside_use),
             ("collisions", "Pinned devices with two holders", "node", on_nodes(Trouble.COLLISION)),
             ("missing_pinned_gpus", "Pinned devices that are gone", "node", on_nodes(Trouble.GONE)),
         ):
@@ -64,7 +67,7 @@ class Audit(Collector):
             yield family
         for name, text, number in (
             ("unmeasured_nodes", "GPU nodes with a device that has no reading", self._unmeasured),
-            ("duplicate_uuids", "Devices that two nodes claim", len(ledger.directory.doubles())),
+            ("duplicate_uuids", "Devices that two nodes claim", len(ledger.directory.duplicates())),
             ("bookings", "Binds that the watch has not confirmed", len(ledger.booked)),
             ("prometheus_success_timestamp_seconds", "The last good poll", telemetry.succeeded_at),
         ):
@@ -72,9 +75,9 @@ class Audit(Collector):
 
     def _report(self, current: dict[str, tuple[Finding, Pod]]) -> None:
         # Two watches can disagree for a moment, so a finding must be seen twice.
-        due = current.keys() & self._suspected - self._reported
-        self._suspected = set(current)
-        self._reported &= self._suspected
+        due = current.keys() & self._seen_before - self._reported
+        self._seen_before = set(current)
+        self._reported &= self._seen_before
         for name in due:
             try:
                 self._create_event(name, *current[name])

@@ -11,6 +11,7 @@ from gpupin.errors import ApiError, GpupinError
 from gpupin.model.pods import Pod
 from gpupin.sources.kube import Json, Kube
 from gpupin.sources.pods import WirePod, pods_in
+from gpupin.sources.tables import to_model
 from scheduler_ext.catch_up import CatchUp
 from scheduler_ext.lease import TERM_ANNOTATION, micro_time
 from scheduler_ext.placement import Placement
@@ -78,7 +79,7 @@ class Binder:
             raise GpupinError("gpupin's ledger is not current: the extender has stalled")
         if refusal := self._placement.book(pod, node, time.time()):
             self._abandon(pod.uid)
-            raise GpupinError(f"node {node} {refusal.reason}")
+            raise GpupinError(f"node {node} had {refusal.summary}")
         was_unconfirmed = pod.uid in self._unconfirmed
         try:
             self._create(binding)
@@ -127,5 +128,5 @@ class Binder:
 
     def _fetch(self, namespace: str, name: str, uid: str) -> Pod | None:
         found = self._kube.find(f"{pods_in(namespace)}/{name}", CALL_TIMEOUT_SECONDS)
-        pod = msgspec.convert(found, WirePod).to_model() if found else None
+        pod = to_model(msgspec.convert(found, WirePod), self._ledger) if found else None
         return pod if pod and pod.uid == uid else None

@@ -1,4 +1,4 @@
-"""The four verbs, and the work between them."""
+"""The four calls of the scheduler, and the background work between them."""
 
 import time
 
@@ -7,13 +7,15 @@ from gpupin.errors import GpupinError
 from gpupin.settings import PlacementSettings
 from gpupin.sources.feed import Feed
 from gpupin.sources.kube import Kube
+from gpupin.sources.tables import to_model
 from scheduler_ext import protocol, wakeup
 from scheduler_ext.audit import Audit
 from scheduler_ext.binder import Binder
 from scheduler_ext.placement import Placement
 
 TICK_SECONDS = 0.25
-SETTLE_SECONDS = 1
+PUBLISH_HOLDS_SECONDS = 0.5
+RESEND_SECONDS = 1
 
 
 class Extender:
@@ -25,39 +27,42 @@ class Extender:
 
     def start(self, audit_seconds: float) -> None:
         self.feed.start()
-        repeat(self._think_and_wake, TICK_SECONDS)
-        repeat(self._binder.resend_unconfirmed, SETTLE_SECONDS)
+        repeat(self._warm_cache_and_wake, TICK_SECONDS)
+        repeat(self.feed.published_holds.publish, PUBLISH_HOLDS_SECONDS)
+        repeat(self._binder.resend_unconfirmed, RESEND_SECONDS)
         repeat(self.audit.run, audit_seconds)
 
-    def filter(self, offer: protocol.Offer) -> protocol.FilterResult:
+    def filter(self, args: protocol.FilterArgs) -> protocol.FilterResult:
         self._require(self.feed.loading())
-        pod, names, now = offer.pod.to_model(), offer.names(), time.time()
+        pod, names, now = to_model(args.pod, self.feed.ledger), args.names(), time.time()
         passed, refused = self.placement.filter(pod, names, now)
         if passed:
             self.waiting.pods.pop(pod.uid, None)
         else:
             self.waiting.refused(pod, refused, now)
         result = protocol.FilterResult(failed_and_unresolvable_nodes=refused)
-        if offer.node_names is None and offer.nodes:
+        if args.node_names is None and args.nodes:
             # The scheduler goes on with these objects in place of its own, so they go back whole.
-            by_name = dict(zip(names, offer.nodes.items or (), strict=True))
+            by_name = dict(zip(names, args.nodes.items or (), strict=True))
             result.nodes = protocol.NodeList([by_name[name] for name in passed])
         else:
             result.node_names = passed
         return result
 
-    def prioritize(self, offer: protocol.Offer) -> list[protocol.HostScore]:
+    def prioritize(self, args: protocol.FilterArgs) -> list[protocol.HostScore]:
         self._require(self.feed.loading())
-        scores = self.placement.prioritize(offer.pod.to_model(), offer.names(), time.time())
+        scores = self.placement.prioritize(
+            to_model(args.pod, self.feed.ledger), args.names(), time.time()
+        )
         return [protocol.HostScore(host, score) for host, score in scores.items()]
 
     def preempt(self, args: protocol.PreemptArgs) -> dict[str, protocol.MetaVictims]:
         self._require(self.feed.not_current())
-        pod, now = args.pod.to_model(), time.time()
+        pod, now = to_model(args.pod, self.feed.ledger), time.time()
         return {
             node: victims
             for node, victims in args.candidates().items()
-            if not self.placement.refusal(pod, node, now, [v.uid for v in victims.pods or ()])
+            if self.placement.fits_after_evicting(victims.uids(), pod, node, now)
         }
 
     def bind(self, args: protocol.BindArgs) -> None:
@@ -68,12 +73,12 @@ class Extender:
         if problem:
             raise GpupinError(f"gpupin's ledger is not current: {problem}")
 
-    def _think_and_wake(self) -> None:
+    def _warm_cache_and_wake(self) -> None:
         if self.feed.loading():
             return
-        for _ in paced(self.placement.think_ahead()):
+        for _ in paced(self.placement.verdicts.warm_cache()):
             pass
         now = time.time()
-        if self.waiting.due(now):
-            wakeup.ring(self._kube, now)
+        if self.waiting.wakeup_is_due(now):
+            wakeup.wake_scheduler(self._kube, now)
             self.waiting.woken(now)

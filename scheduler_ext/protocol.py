@@ -16,7 +16,7 @@ class NodeList(Struct):
     items: list[Raw] | None = None
 
 
-class Offer(Struct, rename="pascal"):
+class FilterArgs(Struct, rename="pascal"):
     """The arguments of filter and prioritize: names with `nodeCacheCapable`, else whole nodes."""
 
     pod: WirePod
@@ -35,7 +35,7 @@ class FilterResult(Struct, rename="pascal"):
     nodes: NodeList | None = None
     node_names: list[str] | None = None
     failed_nodes: dict[str, str] = {}
-    # Preemption reruns only the built-in filters, so it can never mend a refusal of ours.
+    # Preemption reruns only the built-in filters, so it never helps against a refusal of ours.
     failed_and_unresolvable_nodes: dict[str, str] = {}
     error: str = ""
 
@@ -59,6 +59,9 @@ class MetaPod(Struct):
 class MetaVictims(Struct):
     pods: list[MetaPod] | None = field(default=None, name="Pods")
     violations: int = field(default=0, name="NumPDBViolations")
+
+    def uids(self) -> list[str]:
+        return [pod.uid for pod in self.pods or ()]
 
 
 class Victims(Struct):

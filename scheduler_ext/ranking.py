@@ -3,34 +3,42 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpupin.model.account import Account, Load
-from gpupin.model.pods import Counts
+from gpupin.model.allocate.availability import free_replicas, room
+from gpupin.model.allocate.kubelet import could_collide
+from gpupin.model.devices import Load
+from gpupin.model.node_state import NodeState
+from gpupin.model.requests import Amounts
 from gpupin.settings import Strategy
 
 BEST_SCORE = 10
-# Far enough behind the best to outweigh the scheduler's liking for nodes with idle CPUs.
+# Far enough behind the best to outweigh the scheduler's own preference for idle CPUs.
 RUNNER_UP_SCORE = 5
 
 
 class Rank(NamedTuple):
     """Lower is better, and earlier fields decide first."""
 
-    mixed: bool
+    could_collide: bool  # the kubelet could pick a pinned, reserved or cordoned device
     unmeasured: bool
-    foreign: bool
-    busy_tenths: int
+    outside_use: bool  # the kubelet could pick a device that is in outside use
+    busy_tenths: int  # of the time-sliced devices
     fit: int
 
 
-def rank(account: Account, counts: Counts, strategy: Strategy) -> Rank:
-    tallies = [account.tallies[name] for name, _ in counts if name in account.tallies]
-    shared = [use for tally in tallies if tally.pool.time_shared for use in tally.uses]
-    busy = sum(use.load not in (Load.IDLE, Load.UNKNOWN) for use in shared)
-    free = sum(tally.free for tally in tallies)
+NO_PREFERENCE = Rank(False, False, False, 0, 0)
+
+
+def rank(state: NodeState, requested: Amounts, strategy: Strategy) -> Rank:
+    resources = [state.resources[name] for name, _ in requested if name in state.resources]
+    devices = [each for found in resources for each in found.devices]
+    shared = [each for found in resources if found.resource.time_shared for each in found.devices]
+    busy = sum(each.load not in (Load.IDLE, Load.UNKNOWN) for each in shared)
+    free = sum(room(found, free_replicas(found)) for found in resources)
+    left_to_scheduler = bool(requested) and not resources
     return Rank(
-        mixed=any(tally.mixed for tally in tallies),
-        unmeasured=not all(tally.measured for tally in tallies),
-        foreign=any(tally.foreign for tally in tallies),
+        could_collide=any(map(could_collide, resources)),
+        unmeasured=left_to_scheduler or not all(found.measured for found in resources),
+        outside_use=any(each.load is Load.OUTSIDE and each.holding.exposed for each in devices),
         busy_tenths=10 * busy // len(shared) if shared else 0,
         fit=free if strategy is Strategy.BINPACK else -free,
     )

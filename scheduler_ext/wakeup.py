@@ -1,78 +1,97 @@
-"""Has the scheduler try waiting pods again. A change in Prometheus is no event to it."""
+"""Makes the scheduler retry waiting pods, since a change in Prometheus is no event to it."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpupin.background import paced
+from gpupin.model.holds import HOLD_SECONDS
 from gpupin.model.pods import Pod
 from gpupin.sources.kube import Kube
 from scheduler_ext.placement import Placement
-from scheduler_ext.turns import HOLD_SECONDS
 
-BELL = "gpupin-wakeup"
+WAKEUP_OBJECT = "gpupin-wakeup"
+# A hold is renewed when the scheduler retries its pod, so ask for that well before it expires.
+RENEW_SECONDS = HOLD_SECONDS / 3
+# The scheduler retries every pod after 5 minutes, so one that is not heard of for longer is gone.
+FORGET_SECONDS = 6 * 60
 
 
-def ring(kube: Kube, now: float) -> None:
+def wake_scheduler(kube: Kube, now: float) -> None:
     """One write that makes the scheduler retry every pod that an extender has refused.
 
     Any change to an object that it watches does that. This one describes no storage, lives in
     our own namespace, and unlike a node's, its changes reach pods that wait for any node.
     """
+    metadata = {"name": WAKEUP_OBJECT, "annotations": {"gpupin.io/rung-at": f"{now:.3f}"}}
     kube.apply(
-        f"/apis/storage.k8s.io/v1/namespaces/{kube.namespace}/csistoragecapacities/{BELL}",
+        f"/apis/storage.k8s.io/v1/namespaces/{kube.namespace}/csistoragecapacities/{WAKEUP_OBJECT}",
         {
             "apiVersion": "storage.k8s.io/v1",
             "kind": "CSIStorageCapacity",
-            "metadata": {"name": BELL, "annotations": {"gpupin.io/rung-at": f"{now:.3f}"}},
-            "storageClassName": BELL,
+            "metadata": metadata,
+            "storageClassName": WAKEUP_OBJECT,
         },
     )
 
 
-class Waiter(NamedTuple):
+class RefusedPod(NamedTuple):
     pod: Pod
-    nodes: frozenset[str]  # those that were refused
-    since: float
+    nodes: frozenset[str]
+    refused_at: float
+    watched: bool = False  # the pod watch has shown it; until then, its absence means nothing
 
 
 class Waiting:
     """The pods that filter left without a node."""
 
     def __init__(self, placement: Placement) -> None:
-        self.pods: dict[str, Waiter] = {}
-        self._placement = placement
-        self._changed: set[str] = set()
+        self.pods: dict[str, RefusedPod] = {}
+        self._placement, self._ledger = placement, placement.ledger
+        self._changed_nodes: set[str] = set()
         self._node_sets: dict[frozenset[str], frozenset[str]] = {}
         self._woken_at = 0.0
-        self._owed = True  # whoever waited before a restart is not known
-        placement.ledger.listeners.append(self._changed.add)
+        self._is_due = True  # for the pods that waited before this process started
+        self._ledger.listeners.append(self._changed_nodes.add)
 
     def refused(self, pod: Pod, nodes: Iterable[str], now: float) -> None:
         names = frozenset(nodes)  # one copy serves all the pods that were offered the same
-        self.pods[pod.uid] = Waiter(pod, self._node_sets.setdefault(names, names), now)
+        names = self._node_sets.setdefault(names, names)
+        self.pods[pod.uid] = RefusedPod(pod, names, now, pod.uid in self._ledger.pending)
 
-    def due(self, now: float) -> bool:
-        """Whether to wake the scheduler now. It stays so until `woken` is called."""
-        ledger, turns = self._placement.ledger, self._placement.turns
-        changed = self._changed | turns.review(now)
-        self._changed.clear()
-        self.pods = {u: w for u, w in self.pods.items() if not ledger.has_left(u, w.since, now)}
-        self._node_sets = {waiter.nodes: waiter.nodes for waiter in self.pods.values()}
-        renew = turns.need_renewal(now) and now - self._woken_at > HOLD_SECONDS / 3
-        self._owed = self._owed or renew or self._any_fits(changed, now)
-        return self._owed
+    def wakeup_is_due(self, now: float) -> bool:
+        """Once true, it stays so until `woken` is called."""
+        changed = set(self._changed_nodes)
+        self._changed_nodes.clear()
+        self._forget_those_that_left(now)
+        self._is_due = self._is_due or self._holds_need_renewal(now) or self._any_fits(changed, now)
+        return self._is_due
 
     def woken(self, now: float) -> None:
         """All who waited at `now` are tried again, and filter tells us of those that still wait."""
-        self._owed, self._woken_at = False, now
-        self.pods = {uid: waiter for uid, waiter in self.pods.items() if waiter.since > now}
+        self._is_due, self._woken_at = False, now
+        self.pods = {uid: each for uid, each in self.pods.items() if each.refused_at > now}
+
+    def _forget_those_that_left(self, now: float) -> None:
+        for uid, each in list(self.pods.items()):
+            if uid in self._ledger.placed:
+                del self.pods[uid]
+            elif uid in self._ledger.pending:
+                self.pods[uid] = each if each.watched else each._replace(watched=True)
+            elif each.watched or now - each.refused_at > FORGET_SECONDS:
+                del self.pods[uid]
+        self._node_sets = {each.nodes: each.nodes for each in self.pods.values()}
+
+    def _holds_need_renewal(self, now: float) -> bool:
+        ledger = self._ledger
+        ages = (hold.age(now) for hold in ledger.holds if hold.pod in ledger.pending)
+        return now - self._woken_at > RENEW_SECONDS and any(age > RENEW_SECONDS for age in ages)
 
     def _any_fits(self, changed: set[str], now: float) -> bool:
-        # Among pods that ask for the same, the one with the best claim to a turn speaks for all.
-        last_first = sorted(self.pods.values(), key=lambda waiter: waiter.pod.precedence)
-        speakers = {
+        # Of pods that ask for the same, only the first in line needs to be tried.
+        last_in_line_first = sorted(self.pods.values(), key=lambda each: each.pod.precedence)
+        first_in_line = {
             (pod.demand, pod.demand.pins and pod.namespace, nodes): pod
-            for pod, nodes, _ in last_first
+            for pod, nodes, *_ in last_in_line_first
         }
-        tries = ((pod, node) for (*_, nodes), pod in speakers.items() for node in changed & nodes)
-        return any(not self._placement.refusal(pod, node, now) for pod, node in paced(tries))
+        tries = ((p, node) for (*_, nodes), p in first_in_line.items() for node in changed & nodes)
+        return any(self._placement.fits(pod, node, now) for pod, node in paced(tries))

@@ -7,14 +7,17 @@ import pytest
 from msgspec.structs import replace
 
 from gpupin.model import keys
+from gpupin.model.allocate.refusals import Refusal
+from gpupin.model.devices import series_key
+from gpupin.model.free_count import free_count
 from gpupin.model.inventory import Inventory
 from gpupin.model.ledger import Ledger
-from gpupin.model.nodes import series_key
 from gpupin.model.readings import Reading
 from gpupin.settings import LedgerSettings, PlacementSettings
 from gpupin.sources.dra import WireSlice
 from gpupin.sources.nodes import WireNode
 from gpupin.sources.pods import WirePod
+from gpupin.sources.tables import to_model
 from sandbox.hardware import A100, Machine
 from sandbox.pods import pod
 from scheduler_ext.placement import Placement
@@ -36,12 +39,16 @@ def gpus(name, count=4, **fields):
     return Machine(name, **fields).add(A100, count)
 
 
-def node_manifest(machine, *, agent=True, annotations=None, labels=None, **spec):
+def node_manifest(machine, *, agent=True, annotations=None, labels=None, offers=None, **spec):
     manifest = machine.node()
     metadata = manifest["metadata"]
     metadata["labels"] |= labels or {}
     metadata["annotations"] = dict(annotations or {})
     manifest["spec"] |= spec
+    if offers is not None:  # the capacity of each resource, or that and its allocatable
+        pairs = {name: n if isinstance(n, tuple) else (n, n) for name, n in offers.items()}
+        for position, field in enumerate(("capacity", "allocatable")):
+            manifest["status"][field] = {name: str(pair[position]) for name, pair in pairs.items()}
     if agent:
         inventory = Inventory(gpus=tuple(machine.gpus))
         metadata["labels"] |= {keys.UUID_LABEL + uuid: "true" for uuid in inventory.uuids()}
@@ -78,7 +85,7 @@ class World:
         self.now += seconds
 
     def pod(self, name="new", *, namespace="team", uid=None, **fields):
-        model = msgspec.convert(pod(name, **fields), WirePod).to_model()
+        model = to_model(msgspec.convert(pod(name, **fields), WirePod), self.ledger)
         return replace(model, uid=uid or name, namespace=namespace, created_at=self.now)
 
     def pend(self, name, **fields):
@@ -112,12 +119,18 @@ class World:
             )
         self.ledger.observe(node, readings, self.now)
 
-    def tally(self, node, resource=GPU):
-        return self.ledger.account(node).tallies[resource]
+    def resource(self, node, resource=GPU):
+        return self.ledger.state(node).resources[resource]
 
     def free(self, node, resource=GPU):
-        return self.tally(node, resource).free
+        return free_count(self.ledger.state(node), resource)
+
+    def free_by_resource(self, node):
+        return {name: self.free(node, name) for name in self.ledger.state(node).resources}
+
+    def allocate(self, node, **fields):
+        return self.ledger.allocate(self.pod(**fields), node, self.now)
 
     def refusal(self, node, **fields):
-        refused = self.placement.refusal(self.pod(**fields), node, self.now)
-        return refused and refused.reason
+        outcome = self.allocate(node, **fields)
+        return f"had {outcome.summary}" if isinstance(outcome, Refusal) else None

@@ -1,1 +1,1 @@
-"""The admission webhook: `rules` object to a pod, `edits` change it, `decide` runs both."""
+"""The admission webhook: `rules` refuse a pod or warn, `edits` change it, `decide` runs both."""

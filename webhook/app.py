@@ -15,7 +15,7 @@ from gpupin.sources.kube import Json
 from gpupin.sources.manifests import pod_of
 from gpupin.sources.pods import WirePod
 from gpupin.web import LATENCY_BUCKETS, base_app, json_response, read_body
-from webhook.case import Devices, Mode, Namespace
+from webhook.admission import Devices, Mode, Namespace
 from webhook.cluster import Cluster
 from webhook.decide import decide
 from webhook.device_plugin import point_at_relay
@@ -67,7 +67,7 @@ def create_app(
         if problem := cluster.problem():
             raise GpupinError(f"gpupin is not ready: {problem}")
         try:
-            verdict = point_at_relay(request.object or {}, cluster.catalogue.directory.nodes)
+            verdict = point_at_relay(request.object or {}, cluster.index.directory.nodes)
         except (LookupError, TypeError, AttributeError) as error:
             raise BadRequest(f"request.object is no Pod: {error!r}") from error
         return json_response(reply(request, verdict))
@@ -91,7 +91,7 @@ def _judge(request: Request, cluster: Cluster, settings: AdmissionSettings, fina
     if request.operation == "CREATE":
         verdict = _with_fresh_nodes(decide, new, namespace, cluster, settings)
     elif request.sub_resource == "ephemeralcontainers":
-        verdict = decide_ephemeral(new, old, namespace, cluster.catalogue, settings)
+        verdict = decide_ephemeral(new, old, namespace, cluster.index, settings)
     else:
         verdict = decide_update(new, old, namespace)
     return verdict.on_final_object(namespace.mode) if final else verdict
@@ -105,7 +105,7 @@ def _with_fresh_nodes(
     settings: AdmissionSettings,
 ) -> Verdict:
     """Decide from memory, but ask the API before saying no: a watch is a moment behind."""
-    verdict = decision(manifest, namespace, cluster.catalogue, settings)
+    verdict = decision(manifest, namespace, cluster.index, settings)
     if verdict.refusals or verdict.waived:
         pins = msgspec.convert(pod_of(manifest) or manifest, WirePod).demand().pins
         return decision(manifest, namespace, cluster.refreshed(pins), settings)

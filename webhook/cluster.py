@@ -7,15 +7,17 @@ import msgspec
 
 from gpupin.model import keys
 from gpupin.model.directory import Directory
+from gpupin.model.holders.claims import can_claim
 from gpupin.model.nodes import Node
+from gpupin.model.resource_names import ResourceNames
 from gpupin.settings import Injection
 from gpupin.sources import dra, tables
 from gpupin.sources.kube import Kube, Query
 from gpupin.sources.meta import Object
 from gpupin.sources.nodes import NODES, WireNode
 from gpupin.sources.watch import Table, Watch
-from webhook.case import Devices, Namespace
-from webhook.nearest import Catalogue
+from webhook.admission import Devices, Namespace
+from webhook.nearest import DeviceIndex
 
 NAMESPACES = "/api/v1/namespaces"
 MAX_AGE_SECONDS = 60
@@ -24,11 +26,11 @@ MAX_LOOKUPS = 4
 
 
 class Cluster:
-    def __init__(self, kube: Kube, injection: Injection) -> None:
-        self.catalogue = Catalogue()
+    def __init__(self, kube: Kube, injection: Injection, gpu_resources: Iterable[str] = ()) -> None:
+        self.index = DeviceIndex(resource_names=ResourceNames(gpu_resources))
         self._kube = kube
         self._namespaces: dict[str, Object] = {}
-        directory = self.catalogue.directory
+        directory = self.index.directory
         self._watches: list[Watch[Any]] = [
             Watch(kube, tables.nodes(directory, with_labels=True)),
             Watch(kube, Table.of_dict(NAMESPACES, Object, self._namespaces)),
@@ -48,7 +50,7 @@ class Cluster:
                 return f"--injection dra cannot work: {dra.NO_API}"
             if problem := watch.problem(MAX_AGE_SECONDS):
                 return problem
-        if self._needs_dra and not self.catalogue.directory.slices:
+        if self._needs_dra and not self.index.directory.slices:
             return f"--injection dra cannot work: no node has a {keys.DRA_DRIVER} ResourceSlice"
         return None
 
@@ -60,25 +62,25 @@ class Cluster:
         return Namespace.labelled(name, found.labels)
 
     def refreshed(self, uuids: Iterable[str]) -> Devices:
-        return _Refreshed(self._kube, self.catalogue, uuids)
+        return _Refreshed(self._kube, self.index, uuids)
 
 
 class _Refreshed:
-    """The catalogue, with some devices' nodes read anew. It is not written back, since the
+    """The index, with some devices' nodes read anew. It is not written back, since the
     watch may have delivered something newer meanwhile."""
 
-    def __init__(self, kube: Kube, catalogue: Catalogue, uuids: Iterable[str]) -> None:
-        self.nearest = catalogue.nearest
-        self._catalogue, self._fresh = catalogue, Directory()
+    def __init__(self, kube: Kube, index: DeviceIndex, uuids: Iterable[str]) -> None:
+        self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
+        self._index, self._fresh = index, Directory()
         self._asked: list[str] = []
         for uuid in uuids:
-            if not self._fresh.homes(uuid) and len(self._asked) < MAX_LOOKUPS:
+            if not self._fresh.nodes_with(uuid) and len(self._asked) < MAX_LOOKUPS:
                 self._fetch(kube, uuid)
 
     def pinnable_on(self, uuid: str) -> list[Node]:
-        known = self._catalogue.pinnable_on(uuid)
+        known = self._index.pinnable_on(uuid)
         if uuid in self._asked:  # it has no label any more, but a DRA driver may offer it
-            known = [node for node in known if node.devices[uuid].dra_name]
+            known = [node for node in known if can_claim(node.devices[uuid])]
         return self._fresh.pinnable_on(uuid) or known
 
     def _fetch(self, kube: Kube, uuid: str) -> None:
@@ -88,5 +90,5 @@ class _Refreshed:
             for raw in page.items or ():
                 node = msgspec.json.decode(raw, type=WireNode).to_model(with_labels=True)
                 self._fresh.put_node(node)
-                for dra_slice in self._catalogue.directory.slices_on(node.name):
-                    self._fresh.put_slice(dra_slice)
+                for resource_slice in self._index.directory.slices_on(node.name):
+                    self._fresh.put_slice(resource_slice)

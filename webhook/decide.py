@@ -6,18 +6,18 @@ from gpupin.settings import AdmissionSettings
 from gpupin.sources.kube import Json
 from gpupin.sources.pods import WirePod
 from webhook import shape
-from webhook.case import Case, Devices, Mode, Namespace
+from webhook.admission import Admission, Devices, Mode, Namespace
 from webhook.edits.claims import claim
 from webhook.edits.injection import inject
-from webhook.edits.lock import forget, lock
+from webhook.edits.lock import lock, remove_stale_locks
 from webhook.edits.routing import route, routing_warnings
 from webhook.edits.toleration import tolerate
-from webhook.edits.variable import settle_variables
+from webhook.edits.variable import finalize_variables
 from webhook.patch import diff
-from webhook.rules.devices_exist import devices_exist, the_node_of
+from webhook.rules.devices_exist import devices_exist, node_with_all_pins
 from webhook.rules.name_fits import name_fits
 from webhook.rules.node_allowed import node_allowed
-from webhook.rules.pins_and_counts import pins_and_counts
+from webhook.rules.pins_and_requests import pins_and_requests
 from webhook.rules.visibility import sees_only_its_own
 from webhook.rules.well_formed import annotations_parse, lists_parse
 from webhook.verdict import Verdict
@@ -27,44 +27,48 @@ RULES = (
     annotations_parse,
     sees_only_its_own,
     devices_exist,
-    pins_and_counts,
+    pins_and_requests,
     name_fits,
 )
-EDITS = (inject, claim, settle_variables, lock, tolerate, route)
+EDITS = (inject, claim, finalize_variables, lock, tolerate, route)
 MIRROR_POD = "kubernetes.io/config.mirror"
 
 
-def open_case(
+def begin_admission(
     manifest: Json, namespace: Namespace, devices: Devices, settings: AdmissionSettings
-) -> Case:
+) -> Admission:
     pod = msgspec.convert(manifest, WirePod)
     pod.metadata.namespace = namespace.name
     msgspec.convert(manifest, shape.Pod)
-    asks = pod.asks()
+    container_gpus = pod.container_gpus(devices.is_gpu_resource)
     copy = msgspec.json.decode(msgspec.json.encode(manifest))
-    return Case(copy, pod, asks, pod.demand(asks), namespace, settings, devices)
+    return Admission(
+        copy, pod, container_gpus, pod.demand_of(container_gpus), namespace, settings, devices
+    )
 
 
 def decide(
     manifest: Json, namespace: Namespace, devices: Devices, settings: AdmissionSettings
 ) -> Verdict:
-    case = open_case(manifest, namespace, devices, settings)
-    if namespace.mode is Mode.OFF or MIRROR_POD in case.pod.annotations:
+    admission = begin_admission(manifest, namespace, devices, settings)
+    if namespace.mode is Mode.OFF or MIRROR_POD in admission.pod.annotations:
         return Verdict()
-    if not case.pod.spec.containers:  # the API server has its own words for that
+    if admission.demand.plugin_devices:  # its UUIDs are no pins
+        return Verdict()
+    if not admission.pod.spec.containers:  # the API server refuses that by itself
         return Verdict()
 
-    forget(case, keep=case.demand.pins)
-    case.node = the_node_of(case)
-    objections = [objection for rule in RULES for objection in rule(case)]
-    if clashes := list(node_allowed(case)):
+    remove_stale_locks(admission, keep=admission.demand.pins)
+    admission.node = node_with_all_pins(admission)
+    objections = [objection for rule in RULES for objection in rule(admission)]
+    if clashes := list(node_allowed(admission)):
         objections += clashes
-        case.node = None  # in `warn` mode, affinity for it would leave the pod no node at all
-    case.refused = any(objection.fatal for objection in objections)
-    if case.refused and namespace.mode is Mode.ENFORCE:
+        admission.node = None  # in `warn` mode, affinity for it would leave the pod no node at all
+    admission.refused = any(objection.refuses for objection in objections)
+    if admission.refused and namespace.mode is Mode.ENFORCE:
         return Verdict.of(objections, namespace.mode)
 
-    objections += routing_warnings(case)
+    objections += routing_warnings(admission)
     for edit in EDITS:
-        edit(case)
-    return Verdict.of(objections, namespace.mode, diff(manifest, case.manifest))
+        edit(admission)
+    return Verdict.of(objections, namespace.mode, diff(manifest, admission.manifest))

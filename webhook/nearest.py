@@ -6,17 +6,20 @@ from difflib import SequenceMatcher
 
 from gpupin.model.directory import Directory
 from gpupin.model.nodes import Node
+from gpupin.model.resource_names import ResourceNames
 
 MIN_SIMILARITY = 0.7  # unrelated UUIDs score about 0.4
 MIN_PREFIX = 4
 
 
-class Catalogue:
-    """A directory with a spelling index. A typo leaves the start or the end of a UUID whole,
-    so the one that was meant is its neighbour in forward or in backward order."""
+class DeviceIndex:
+    """A directory that can also correct typos. A typo leaves the start or the end of a UUID
+    intact, so the one that was meant is next to it when UUIDs are sorted forward or backward."""
 
-    def __init__(self, nodes: Iterable[Node] = ()) -> None:
-        self.directory = Directory(self._reindex)
+    def __init__(
+        self, nodes: Iterable[Node] = (), resource_names: ResourceNames | None = None
+    ) -> None:
+        self.directory = Directory(self._reindex, resource_names)
         self._forward: list[tuple[str, str]] = []
         self._backward: list[tuple[str, str]] = []
         for node in nodes:
@@ -24,6 +27,9 @@ class Catalogue:
 
     def pinnable_on(self, uuid: str) -> list[Node]:
         return self.directory.pinnable_on(uuid)
+
+    def is_gpu_resource(self, name: str) -> bool:
+        return self.directory.is_gpu_resource(name)
 
     def nearest(self, text: str) -> str | None:
         wanted = _digits(text[:100])

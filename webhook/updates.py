@@ -8,10 +8,10 @@ from gpupin.model import keys
 from gpupin.settings import AdmissionSettings, Injection
 from gpupin.sources.kube import Json
 from gpupin.sources.pods import WirePod
-from webhook.case import Case, Devices, Namespace, Objection, container, refuse, warn
-from webhook.decide import open_case
+from webhook.admission import Admission, Devices, Namespace, Objection, container, refuse, warn
+from webhook.decide import begin_admission
 from webhook.edits.injection import CDI_KIND, qualified
-from webhook.edits.variable import set_variable, settle_variable
+from webhook.edits.variable import finalize_variable, set_variable
 from webhook.patch import diff
 from webhook.rules.visibility import sees_only_its_own
 from webhook.rules.well_formed import lists_parse
@@ -21,7 +21,7 @@ from webhook.verdict import Verdict
 def decide_update(manifest: Json, old_manifest: Json, namespace: Namespace) -> Verdict:
     new, old = (_guarded(msgspec.convert(each, WirePod)) for each in (manifest, old_manifest))
     objections = [
-        refuse(f"{key} is part of the pod's GPU pin and cannot change.\nCreate a new pod instead.")
+        refuse(f"{key} is part of the pod's GPU pin and cannot change", "Create a new pod instead.")
         for key in sorted(new | old)
         if new.get(key) != old.get(key)
     ]
@@ -49,35 +49,39 @@ def decide_ephemeral(
     settings: AdmissionSettings,
 ) -> Verdict:
     """A debug container may see the devices that its pod pins, and no others."""
-    case = open_case(manifest, namespace, devices, settings)
+    admission = begin_admission(manifest, namespace, devices, settings)
     older = {c.name for c in msgspec.convert(old_manifest, WirePod).spec.ephemeral_containers or ()}
     added = [
-        (case.pod.ask(typed), raw)
+        (admission.pod.gpus_of(typed), raw)
         for typed, raw in zip(
-            case.pod.spec.ephemeral_containers or (),
-            case.spec.get("ephemeralContainers") or (),
+            admission.pod.spec.ephemeral_containers or (),
+            admission.spec.get("ephemeralContainers") or (),
             strict=True,
         )
         if typed.name not in older
     ]
-    case.asks = [ask for ask, _ in added]
+    admission.container_gpus = [gpus for gpus, _ in added]
 
-    objections = [*lists_parse(case), *sees_only_its_own(case), *_within_its_pod(case)]
-    for ask, raw in added:
-        if pins := ask.variable.uuids:
+    objections = [
+        *lists_parse(admission),
+        *sees_only_its_own(admission),
+        *_within_its_pod(admission),
+    ]
+    for gpus, raw in added:
+        if pins := gpus.variable.uuids:
             by_cdi = settings.injection is Injection.CDI
-            set_variable(raw, qualified(pins, CDI_KIND) if by_cdi else ask.variable.text)
-        settle_variable(ask, raw, isolated=namespace.isolated)
-    return Verdict.of(objections, namespace.mode, diff(manifest, case.manifest))
+            set_variable(raw, qualified(pins, CDI_KIND) if by_cdi else gpus.variable.text)
+        finalize_variable(gpus, raw, isolated=namespace.isolated)
+    return Verdict.of(objections, namespace.mode, diff(manifest, admission.manifest))
 
 
-def _within_its_pod(case: Case) -> Iterator[Objection]:
-    for ask in case.asks:
-        for uuid in set(ask.variable.uuids + ask.annotation.uuids) - set(case.demand.pins):
+def _within_its_pod(admission: Admission) -> Iterator[Objection]:
+    for gpus in admission.container_gpus:
+        for uuid in set(gpus.variable.uuids + gpus.annotation.uuids) - set(admission.demand.pins):
             yield refuse(
-                f"ephemeral {container(ask)} pins {uuid}, which its pod does not.\n"
-                "Pin it in a pod of its own."
+                f"ephemeral {container(gpus)} pins {uuid}, which its pod does not",
+                "Pin it in a pod of its own.",
             )
-        injection = case.settings.injection
-        if ask.variable.uuids and injection in (Injection.NRI, Injection.DRA):
-            yield warn(f"ephemeral {container(ask)} may get no GPU with {injection} injection")
+        injection = admission.settings.injection
+        if gpus.variable.uuids and injection in (Injection.NRI, Injection.DRA):
+            yield warn(f"ephemeral {container(gpus)} may get no GPU with {injection} injection")

@@ -4,33 +4,45 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpupin.sources.kube import Json
-from webhook.case import Mode, Objection, refuse
+from webhook.admission import Mode, Objection, refuse
 
 
 @dataclass
 class Verdict:
-    refusals: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    waived: list[str] = field(default_factory=list)  # refusals that are only reported
+    objections: list[Objection] = field(default_factory=list)
+    enforced: bool = True  # if not, refusals are only reported
     patch: list[Json] = field(default_factory=list)
 
     @classmethod
     def of(
         cls, objections: Iterable[Objection], mode: Mode, patch: Iterable[Json] = ()
     ) -> "Verdict":
-        verdict = cls(patch=list(patch))
-        fatal = verdict.refusals if mode is Mode.ENFORCE else verdict.waived
-        for objection in dict.fromkeys(objections):
-            (fatal if objection.fatal else verdict.warnings).append(objection.message)
-        return verdict
+        return cls(list(dict.fromkeys(objections)), mode is Mode.ENFORCE, list(patch))
+
+    @property
+    def reasons_to_refuse(self) -> list[Objection]:
+        return [objection for objection in self.objections if objection.refuses]
+
+    @property
+    def refusals(self) -> list[str]:
+        return [reason.message for reason in self.reasons_to_refuse if self.enforced]
+
+    @property
+    def waived(self) -> list[str]:
+        """The refusals that are only reported."""
+        return [reason.message for reason in self.reasons_to_refuse if not self.enforced]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [objection.message for objection in self.objections if not objection.refuses]
 
     def on_final_object(self, mode: Mode) -> "Verdict":
         """What is about to be stored must be something that admission would leave as it is."""
         if self.refusals or not self.patch:
-            return Verdict(self.refusals, waived=self.waived)
+            return Verdict.of(self.reasons_to_refuse, mode)
         paths = ", ".join(operation["path"] for operation in self.patch[:5])
-        message = (
-            f"the pod's pin, lock or routing was changed after gpupin had set it ({paths}).\n"
-            "Ask an admin which other mutating webhook does that."
+        objection = refuse(
+            f"the pod's pin, lock or routing was changed after gpupin had set it ({paths})",
+            "Ask an admin which other mutating webhook does that.",
         )
-        return Verdict.of([refuse(message)], mode)
+        return Verdict.of([objection], mode)

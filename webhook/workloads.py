@@ -1,4 +1,4 @@
-"""Warnings for a workload's template: its pods' refusals would otherwise hide in events."""
+"""Warnings for a workload's template: otherwise its pods' refusals show only in Events."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from gpupin.sources.kube import Json
 from gpupin.sources.manifests import pod_of
 from gpupin.sources.pods import WirePod
 from webhook import shape
-from webhook.case import Devices, Namespace
+from webhook.admission import Devices, Mode, Namespace, warn
 from webhook.decide import decide
 from webhook.edits.manifest import read
 from webhook.verdict import Verdict
@@ -24,13 +24,19 @@ def decide_workload(
     workload: Json, namespace: Namespace, devices: Devices, settings: AdmissionSettings
 ) -> Verdict:
     pod = pod_of(workload)
-    if pod is None:
+    if pod is None or _is_device_plugin(workload):
         return Verdict()
     verdict = decide(pod, namespace, devices, settings)
-    return Verdict(warnings=list(standoffs(workload)), waived=verdict.refusals + verdict.waived)
+    warnings = map(warn, self_blocking_warnings(workload))
+    return Verdict.of([*verdict.reasons_to_refuse, *warnings], Mode.WARN)
 
 
-def standoffs(workload: Json) -> Iterator[str]:
+def _is_device_plugin(workload: Json) -> bool:
+    template = msgspec.convert(pod_of(workload), WirePod)
+    return workload.get("kind") == "DaemonSet" and template.mounts_plugin_folder
+
+
+def self_blocking_warnings(workload: Json) -> Iterator[str]:
     """The ways in which a workload's pods would wait for each other's exclusive pin."""
     demand = msgspec.convert(pod_of(workload) or {}, WirePod).demand()
     msgspec.convert(workload, shape.Workload)

@@ -9,6 +9,7 @@ export const STATES = {
   reserved: ["■", "reserved", "kept for named namespaces"],
   cordoned: ["⊘", "cordoned", "taken out of use"],
   lost: ["✕", "lost", "the driver cannot reach it"],
+  faulty: ["!", "faulty", "the device plugin reports it unhealthy"],
 };
 const MAX_TABLE_ROWS = 200;
 
@@ -107,7 +108,7 @@ export function nodeDetails(node) {
     }, "No GPU pods on this node."),
     table(node.gpus, {
       Device: (gpu) => el("code", "", gpu.uuid),
-      State: (gpu) => gpu.state,
+      State: (gpu) => (gpu.hidden ? `${gpu.state}, hidden by the relay (${gpu.hidden})` : gpu.state),
       Memory: (gpu) => `${gib(gpu.memoryUsedMiB)} of ${gib(gpu.memoryMiB)}`,
     }, "Its devices are not known: the node has no labels and no readings."));
 }

@@ -1,1 +1,1 @@
-"""The pure core: devices, demands and the ledger. No I/O; time is an argument."""
+"""The rules, with no I/O and no clock. Start at `allocate`, then `node_state` and `ledger`."""

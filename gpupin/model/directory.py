@@ -1,50 +1,62 @@
-"""Which node has which device, from node labels, inventories and DRA slices."""
+"""Which node has which device and which GPU resource."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection
 
-from msgspec.structs import replace
-
-from gpupin.model.nodes import DraSlice, Node
+from gpupin.model.holders import claims
+from gpupin.model.holders.claims import ResourceSlice
+from gpupin.model.nodes import Node
+from gpupin.model.resource_names import ResourceNames
 
 OnChange = Callable[[str, Node | None, Node | None], None]
 
 
 class Directory:
-    def __init__(self, on_change: OnChange = lambda name, old, new: None) -> None:
+    def __init__(
+        self,
+        on_change: OnChange = lambda name, old, new: None,
+        resource_names: ResourceNames | None = None,
+    ) -> None:
         self.nodes: dict[str, Node] = {}
-        self.slices: dict[str, DraSlice] = {}
+        self.slices: dict[str, ResourceSlice] = {}
+        self.resource_names = resource_names or ResourceNames()
         self._on_change = on_change
-        self._without_dra: dict[str, Node] = {}
-        self._slices_on: dict[str, dict[str, DraSlice]] = {}
-        self._homes: dict[str, tuple[str, ...]] = {}
+        self._without_slices: dict[str, Node] = {}
+        self._slices_on: dict[str, dict[str, ResourceSlice]] = {}
+        self._nodes_with: dict[str, tuple[str, ...]] = {}
+        self._nodes_offering: Counter[str] = Counter()
 
-    def homes(self, uuid: str) -> tuple[str, ...]:
+    def nodes_with(self, uuid: str) -> tuple[str, ...]:
         """The names of the nodes that have this device: more than one is a fault."""
-        return self._homes.get(uuid, ())
+        return self._nodes_with.get(uuid, ())
 
     def pinnable_on(self, uuid: str) -> list[Node]:
         """The nodes to which a label or a claim can lead a pod that pins this device."""
-        nodes = (self.nodes[name] for name in self.homes(uuid))
-        return [n for n in nodes if n.devices[uuid].labelled or n.devices[uuid].dra_name]
+        nodes = (self.nodes[name] for name in self.nodes_with(uuid))
+        return [n for n in nodes if n.devices[uuid].labelled or claims.can_claim(n.devices[uuid])]
 
-    def doubles(self) -> dict[str, tuple[str, ...]]:
-        return {uuid: names for uuid, names in self._homes.items() if len(names) > 1}
+    def duplicates(self) -> dict[str, tuple[str, ...]]:
+        """The devices that more than one node has, with those nodes."""
+        return {uuid: names for uuid, names in self._nodes_with.items() if len(names) > 1}
 
-    def slices_on(self, node: str) -> Iterable[DraSlice]:
+    def is_gpu_resource(self, name: str) -> bool:
+        return self.resource_names.always_gpu(name) or self._nodes_offering[name] > 0
+
+    def slices_on(self, node: str) -> Collection[ResourceSlice]:
         return self._slices_on.get(node, {}).values()
 
     def put_node(self, node: Node) -> None:
-        self._without_dra[node.name] = node
+        self._without_slices[node.name] = self.resource_names.with_gpu_offers_only(node)
         self._rebuild(node.name)
 
     def drop_node(self, name: str) -> None:
-        self._without_dra.pop(name, None)
+        self._without_slices.pop(name, None)
         self._rebuild(name)
 
-    def put_slice(self, dra_slice: DraSlice) -> None:
-        self.slices[dra_slice.name] = dra_slice
-        self._slices_on.setdefault(dra_slice.node, {})[dra_slice.name] = dra_slice
-        self._rebuild(dra_slice.node)
+    def put_slice(self, found: ResourceSlice) -> None:
+        self.slices[found.name] = found
+        self._slices_on.setdefault(found.node, {})[found.name] = found
+        self._rebuild(found.node)
 
     def drop_slice(self, name: str) -> None:
         if gone := self.slices.pop(name, None):
@@ -55,33 +67,20 @@ class Directory:
 
     def _rebuild(self, name: str) -> None:
         old = self.nodes.get(name)
-        plain = self._without_dra.get(name)
-        new = plain and _with_dra(plain, list(self.slices_on(name)))
+        plain = self._without_slices.get(name)
+        new = plain and claims.with_slices(plain, self.slices_on(name))
         if new == old:
             return
-        for uuid in old.devices if old else ():
-            if others := tuple(home for home in self._homes.pop(uuid) if home != name):
-                self._homes[uuid] = others
+        if old:
+            self._nodes_offering.subtract(old.offers.keys())
+            for uuid in old.devices:
+                if others := tuple(node for node in self._nodes_with.pop(uuid) if node != name):
+                    self._nodes_with[uuid] = others
         if new:
             self.nodes[name] = new
+            self._nodes_offering.update(new.offers.keys())
             for uuid in new.devices:
-                self._homes[uuid] = (*self.homes(uuid), name)
+                self._nodes_with[uuid] = (*self.nodes_with(uuid), name)
         else:
             del self.nodes[name]
         self._on_change(name, old, new)
-
-
-def _with_dra(node: Node, slices: list[DraSlice]) -> Node:
-    if not slices:
-        return node
-    devices = dict(node.devices)
-    for dra_slice in slices:
-        if dra_slice.generation == max(s.generation for s in slices if s.pool == dra_slice.pool):
-            for offered in dra_slice.devices:
-                known = devices.get(offered.uuid, offered)
-                # The agent's record is the fuller one; a label set by hand has no model.
-                fuller = known if known.model else offered
-                devices[offered.uuid] = replace(
-                    fuller, dra_name=offered.dra_name, labelled=known.labelled
-                )
-    return replace(node, devices=devices, has_inventory=True)

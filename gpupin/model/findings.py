@@ -5,11 +5,14 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gpupin.model.book import Book
+from gpupin.model.holders import known
+from gpupin.model.ledger import Ledger
 from gpupin.model.pods import Pod
 
 
 class Trouble(StrEnum):
+    """The values are the reasons of the Events."""
+
     COLLISION = "GPUCollision"
     GONE = "PinnedGPUGone"
 
@@ -28,21 +31,17 @@ class Finding(Struct, frozen=True):
         return f"{self.uuid} is pinned, but {self.node} has lost it or does not have it"
 
 
-def findings_in(book: Book) -> Iterator[Finding]:
-    account = book.account()
-    if account is None:
+def findings_on(ledger: Ledger, node: str) -> Iterator[Finding]:
+    facts = ledger.facts.get(node)
+    pins = known.pins(facts.pods.values()) if facts else {}
+    if not (pins and (state := ledger.state(node))):
         return
-    node = account.node
-    pinners: dict[str, list[Pod]] = {}
-    for pod in book.pods.values():
-        for uuid in pod.demand.pins:
-            pinners.setdefault(uuid, []).append(pod)
-    for uuid, pods in pinners.items():
-        found = account.find(uuid)
-        counted = found is not None and found[1].counted
-        if counted or (len(pods) > 1 and not all(pod.demand.shared for pod in pods)):
-            counts = found[1].counts if found else ()
-            yield Finding(Trouble.COLLISION, node.name, uuid, (*pods, *counts))
+    for uuid, (first, *others) in pins.items():
+        found = state.devices.get(uuid)
+        shared = all(first.demand.can_share_with(other.demand) for other in others)
+        if not shared or (found and found.held_by_request):
+            holders = found.holders if found else pins[uuid]
+            yield Finding(Trouble.COLLISION, node, uuid, holders)
         # Only an inventory is complete enough to show that a device is not there.
-        if node.has_inventory and (found is None or found[1].device.lost):
-            yield Finding(Trouble.GONE, node.name, uuid, tuple(pods))
+        if state.node.has_inventory and (not found or found.device.lost or found.device.split):
+            yield Finding(Trouble.GONE, node, uuid, pins[uuid])

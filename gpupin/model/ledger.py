@@ -1,167 +1,233 @@
-"""The ledger: nodes, pods, claims and readings in; an account per node out."""
+"""The ledger takes in nodes, pods, claims, holds and readings, and gives out each node's state."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from threading import RLock
 
 from msgspec.structs import replace
 
-from gpupin.model.account import Account
-from gpupin.model.book import Book
+from gpupin.model.allocate import allocate
+from gpupin.model.allocate.refusals import UNKNOWN_NODE, Code, Refusal
+from gpupin.model.assignment import Assignment
 from gpupin.model.directory import Directory
-from gpupin.model.history import History
-from gpupin.model.nodes import Claim, Node
+from gpupin.model.holders import inferred, known
+from gpupin.model.holders.claims import Claim, Claims
+from gpupin.model.holders.facts import NodeFacts
+from gpupin.model.holders.load_history import LoadHistory
+from gpupin.model.holds import HOLD_SECONDS, Hold, Holds
+from gpupin.model.node_state import NodeState, Waiter, node_state
+from gpupin.model.nodes import Node
 from gpupin.model.pods import Pod
 from gpupin.model.readings import Reading
+from gpupin.model.resource_names import ResourceNames
 from gpupin.settings import LedgerSettings
-
-# The scheduler can ask about a new pod this long before our own watch shows it.
-WATCH_DELAY_SECONDS = 2
 
 
 class Ledger:
+    """Every change takes `lock`, so nothing can come between a check and its booking."""
+
     def __init__(self, settings: LedgerSettings) -> None:
         self.settings = settings
-        self.directory = Directory(self._node_changed)
-        self.books: dict[str, Book] = {}
+        self.lock = RLock()
+        self.directory = Directory(self._node_changed, ResourceNames(settings.gpu_resource))
+        self.facts: dict[str, NodeFacts] = {}  # by node
+        self.pending: dict[str, Pod] = {}  # by UID
         self.placed: dict[str, Pod] = {}  # bound or booked, by UID
-        self.booked: set[str] = set()  # those of them that the watch has not shown bound
-        self.pending: dict[str, Pod] = {}
-        self.claims: dict[str, Claim] = {}
-        self.listeners: list[Callable[[str], None]] = []  # told each node whose account changed
-        self._claim_on: dict[str, Claim] = {}  # by `pool/device`
-        self._node_offering: dict[str, str] = {}  # likewise
+        self.booked: set[str] = set()  # the placed pods that the watch has not shown bound yet
+        self.claims = Claims()
+        self.holds = Holds()
+        self.listeners: list[Callable[[str], None]] = []  # told each node whose state has changed
+        self._states: dict[str, NodeState] = {}
 
-    def account(self, node: str) -> Account | None:
-        book = self.books.get(node)
-        return book.account() if book else None
+    # Questions.
 
-    def account_for(
+    def state(self, node: str) -> NodeState | None:
+        with self.lock:
+            if node not in self._states and (state := self._state_of(self.facts.get(node))):
+                self._states[node] = state
+            return self._states.get(node)
+
+    def allocate(
         self, pod: Pod, node: str, now: float, evicted: Collection[str] = ()
-    ) -> Account | None:
-        """The account as it stands for this pod: its own booking never counts against it."""
-        book = self.books.get(node)
-        if book and (evicted or pod.uid in book.pods):
-            book = book.supposing(absent=pod.uid, ended=evicted, now=now)
-        return book.account() if book else None
+    ) -> Assignment | Refusal:
+        """Ask `allocate`, as if these pods had just been evicted."""
+        state = self.state_for(pod, node, now, evicted)
+        if state:
+            return allocate(state, pod)
+        return UNKNOWN_NODE if pod.demand.device_requests else Assignment()
+
+    def state_for(
+        self, pod: Pod, node: str, now: float, evicted: Collection[str] = ()
+    ) -> NodeState | None:
+        """The node's state without the pod's own booking, and without the evicted pods."""
+        with self.lock:
+            facts = self.facts.get(node)
+            if facts is None or not (evicted or pod.uid in facts.pods):
+                return self.state(node)
+            others = {uid: other for uid, other in facts.pods.items() if uid != pod.uid}
+            trial = NodeFacts(facts.history.copy(), facts.node, others, facts.claimed)
+            for uid in evicted:
+                if uid in others:
+                    _end_pod(trial, self._state_of(trial), uid, now)
+            trial.node = known.without_holders(facts.node, {pod.uid, *evicted})
+            return self._state_of(trial)
 
     def pod_uids(self) -> list[str]:
         return [*self.placed, *self.pending]
 
-    def has_left(self, uid: str, seen_at: float, now: float) -> bool:
-        """Whether a pod that the scheduler asked about at `seen_at` has stopped waiting."""
-        unknown = uid not in self.pending and now - seen_at > WATCH_DELAY_SECONDS
-        return unknown or uid in self.placed
-
-    def put_pod(self, pod: Pod) -> None:
-        if (node := pod.node) is None:
-            self.pending[pod.uid] = pod
-            return
-        self.pending.pop(pod.uid, None)
-        known = self.placed.get(pod.uid)
-        if known and known.node == node:
-            # The API rounds this time down to the second, and by another clock.
-            pod = replace(pod, bound_at=known.bound_at)
-            self.booked.discard(pod.uid)
-        self.unbook(pod.uid)
-        if pod != known:
-            self._place(node, pod)
-
-    def drop_pod(self, uid: str, now: float) -> None:
-        self.pending.pop(uid, None)
-        self.unbook(uid)
-        if (pod := self.placed.pop(uid, None)) and pod.node:
-            self.books[pod.node].end(uid, now)
-            self._changed(pod.node)
-
-    def book(self, pod: Pod, node: str, now: float) -> None:
-        """Count the pod on the node ahead of its Binding."""
-        self.booked.add(pod.uid)
-        self._place(node, replace(pod, node=node, bound_at=now))
-
-    def unbook(self, uid: str) -> None:
-        if uid in self.booked:
-            self.booked.remove(uid)
-            if node := self.placed.pop(uid).node:
-                del self.books[node].pods[uid]
-                self._changed(node)
-
-    def put_claim(self, claim: Claim, now: float) -> None:
-        if claim != self.claims.get(claim.uid):
-            self.drop_claim(claim.uid, now, keeping=claim.devices)
-            self.claims[claim.uid] = claim
-            self._claim_on.update(dict.fromkeys(claim.devices, claim))
-            self._reread_claims(claim.devices, now)
-
-    def drop_claim(self, uid: str, now: float, keeping: Collection[str] = ()) -> None:
-        if claim := self.claims.pop(uid, None):
-            for name in claim.devices:
-                if name not in keeping and self._claim_on.get(name) is claim:
-                    del self._claim_on[name]
-            self._reread_claims(claim.devices, now)
-
     def nodes_showing(self, reading: Reading) -> tuple[str, ...]:
         """Join by UUID. The host label is often a pod's name, so it is only the last resort."""
-        if homes := self.directory.homes(reading.gpu_uuid):
-            return homes
+        if nodes := self.directory.nodes_with(reading.gpu_uuid):
+            return nodes
         node = self.directory.nodes.get(reading.host or "")
         return (node.name,) if node and not node.has_inventory else ()
 
+    # Bookings: a pod counts on its node from before its Binding is written.
+
+    def book(self, pod: Pod, node: str, now: float) -> Assignment | Refusal:
+        with self.lock:
+            outcome = self.allocate(pod, node, now)
+            if isinstance(outcome, Assignment) and pod.demand:
+                self.booked.add(pod.uid)
+                self._place(node, replace(pod, node=node, bound_at=now))
+            return outcome
+
+    def unbook(self, uid: str) -> None:
+        with self.lock:
+            if uid in self.booked:
+                self.booked.remove(uid)
+                if node := self.placed.pop(uid).node:
+                    del self.facts[node].pods[uid]
+                    self._changed(node)
+                self._waiter_changed(uid)
+
+    # Holds.
+
+    def hold(self, hold: Hold) -> None:
+        with self.lock:
+            if self.holds.add(hold):
+                self._changed(hold.node)
+
+    def review_holds(self, now: float) -> None:
+        """Drop the expired holds, and renew those for which the extender is never asked."""
+        with self.lock:
+            until = now + HOLD_SECONDS
+            for pod in self.pending.values():
+                if pod.nominated:
+                    self.hold(Hold(pod.uid, pod.nominated, until, preempted=True))
+                if pod.unschedulable and pod.demand.pins and not pod.demand.has_claims:
+                    for node in self.directory.nodes_with(pod.demand.pins[0]):
+                        if not self.holds.is_fresh(pod.uid, node, now):
+                            self._hold_if_behind_a_pin(pod, node, now)
+            for hold in [hold for hold in self.holds if hold.until < now]:
+                self.holds.remove(hold)
+                self._changed(hold.node)
+
+    def _hold_if_behind_a_pin(self, pod: Pod, node: str, now: float) -> None:
+        """Anti-affinity stops such a pod inside the scheduler."""
+        outcome = self.allocate(pod, node, now)
+        if isinstance(outcome, Refusal) and outcome.code is Code.PINNED:
+            self.hold(Hold(pod.uid, node, now + HOLD_SECONDS))
+
+    # News from the watches and from Prometheus.
+
+    def put_pod(self, pod: Pod) -> None:
+        with self.lock:
+            if (node := pod.node) is None:
+                self.pending[pod.uid] = pod
+                self._waiter_changed(pod.uid)
+                return
+            self.pending.pop(pod.uid, None)
+            before = self.placed.get(pod.uid)
+            if before and before.node == node:
+                # The API rounds the bind time down to the second, and has another clock.
+                pod = replace(pod, bound_at=before.bound_at)
+                self.booked.discard(pod.uid)
+            self.unbook(pod.uid)
+            if pod != before:
+                self._place(node, pod)
+
+    def drop_pod(self, uid: str, now: float) -> None:
+        with self.lock:
+            self.pending.pop(uid, None)
+            self.unbook(uid)
+            if (pod := self.placed.pop(uid, None)) and pod.node:
+                _end_pod(self.facts[pod.node], self.state(pod.node), uid, now)
+                self._changed(pod.node)
+            self._waiter_changed(uid)
+
+    def put_claim(self, uid: str, claim: Claim | None, now: float) -> None:
+        """None for a claim that is gone, or no longer allocated."""
+        with self.lock:
+            for name in self.claims.replace(uid, claim):
+                facts, node = self.facts[name], self.directory.nodes[name]
+                before, facts.claimed = facts.claimed, self.claims.on(node)
+                freed = [node.devices[u].series for u in before if u not in facts.claimed]
+                facts.history.note_ended(freed, len(freed), now)
+                self._changed(name)
+
     def observe(self, node: str, readings: Mapping[str, Reading], now: float) -> None:
-        """Call for every node at every refresh, with no readings too: that ages the old ones."""
-        if book := self.books.get(node):
-            before = book.account()
-            book.history.observe(readings, now)
-            book.reopen()
-            if book.account() != before:
-                self._tell(node)
+        """Call this for every node at every poll, with no readings too: that ages the old ones."""
+        with self.lock:
+            if facts := self.facts.get(node):
+                facts.history.observe(readings, now)
+                if self._states.pop(node, None) != self.state(node):
+                    self._notify(node)
 
-    def recall(self, onsets: Mapping[str, float]) -> None:
-        """Take in when series turned busy, as a ledger that had been running would have seen."""
-        for node, book in list(self.books.items()):
-            for series in book.history.busy.keys() & onsets.keys():
-                book.history.recall(series, onsets[series])
-                self._changed(node)
-
-    def _book_of(self, node: str) -> Book:
-        if node not in self.books:
-            self.books[node] = Book(History(self.settings))
-        return self.books[node]
-
-    def _place(self, node: str, pod: Pod) -> None:
-        self.placed[pod.uid] = self._book_of(node).pods[pod.uid] = pod
-        self._changed(node)
+    def backdate(self, went_busy_at: Mapping[str, float]) -> None:
+        """Take in when series went busy, which a ledger that has just started could not see."""
+        with self.lock:
+            for node, facts in list(self.facts.items()):
+                for series in facts.history.busy.keys() & went_busy_at.keys():
+                    facts.history.backdate(series, went_busy_at[series])
+                    self._changed(node)
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
-        for dra_name in _dra_devices(old):
-            self._node_offering.pop(dra_name, None)
-        self._node_offering.update(dict.fromkeys(_dra_devices(new), name))
-        book = self._book_of(name)
-        book.node, book.claims = new, self._claims_on(new)
-        self._changed(name)
+        with self.lock:
+            self.claims.node_changed(name, old, new)
+            facts = self._facts_of(name)
+            facts.node, facts.claimed = new, self.claims.on(new)
+            self._changed(name)
 
-    def _claims_on(self, node: Node | None) -> dict[str, Claim]:
-        return {name: self._claim_on[name] for name in _dra_devices(node) if name in self._claim_on}
+    def _facts_of(self, node: str) -> NodeFacts:
+        if node not in self.facts:
+            self.facts[node] = NodeFacts(LoadHistory(self.settings))
+        return self.facts[node]
 
-    def _reread_claims(self, dra_names: Iterable[str], now: float) -> None:
-        for node in {self._node_offering[n] for n in dra_names if n in self._node_offering}:
-            book = self.books[node]
-            before, book.claims = book.claims, self._claims_on(book.node)
-            series = _dra_devices(book.node)
-            freed = [series[name] for name in before if name not in book.claims]
-            book.history.release(freed, len(freed), now)
+    def _state_of(self, facts: NodeFacts | None) -> NodeState | None:
+        if not (facts and facts.node):
+            return None
+        waiters = (
+            Waiter(self.pending[uid], hold.preempted)
+            for uid, hold in self.holds.by_node.get(facts.node.name, {}).items()
+            if uid in self.pending and uid not in self.placed
+        )
+        return node_state(facts, facts.node, waiters)
+
+    def _place(self, node: str, pod: Pod) -> None:
+        self.placed[pod.uid] = self._facts_of(node).pods[pod.uid] = pod
+        self._changed(node)
+        self._waiter_changed(pod.uid)
+
+    def _waiter_changed(self, uid: str) -> None:
+        for node in self.holds.by_pod.get(uid, ()):
             self._changed(node)
 
     def _changed(self, node: str) -> None:
-        book = self.books[node]
-        book.reopen()
-        if not book.node and not book.pods:
-            del self.books[node]
-        self._tell(node)
+        self._states.pop(node, None)
+        if (facts := self.facts.get(node)) and not facts.node and not facts.pods:
+            del self.facts[node]
+        self._notify(node)
 
-    def _tell(self, node: str) -> None:
+    def _notify(self, node: str) -> None:
         for listener in self.listeners:
             listener(node)
 
 
-def _dra_devices(node: Node | None) -> dict[str, str]:
-    """The series key of each DRA device, by `pool/device`."""
-    return {d.dra_name: d.series for d in node.devices.values() if d.dra_name} if node else {}
+def _end_pod(facts: NodeFacts, state: NodeState | None, uid: str, now: float) -> None:
+    """Remove a pod that has run. Readings may go on showing its load."""
+    pod = facts.pods.pop(uid)
+    if state:
+        inferred.note_ended(facts.history, pod, state.devices.values(), now)
+        for each in state.resources.values():
+            count = dict(each.unlocated_pods).get(pod, 0)
+            inferred.note_ended_unlocated(facts.history, pod, each.devices, count, now)

@@ -3,7 +3,8 @@
 from msgspec import field
 
 from gpupin.model import keys, uuids
-from gpupin.model.nodes import Claim, Device, DraSlice
+from gpupin.model.devices import Device
+from gpupin.model.holders.claims import Claim, ResourceSlice
 from gpupin.sources.kube import Json
 from gpupin.sources.meta import NamespacedObject, Object, Quantity, Wire, whole_number
 
@@ -51,7 +52,7 @@ class SliceSpec(Wire):
 class WireSlice(Object):
     spec: SliceSpec = field(default_factory=SliceSpec)
 
-    def to_model(self) -> DraSlice:
+    def to_model(self) -> ResourceSlice:
         pool = self.spec.pool
         devices = []
         for device in self.spec.devices or ():
@@ -66,11 +67,11 @@ class WireSlice(Object):
                         whole_number(memory.value) // 2**20 if memory else None,
                         parent=device.attribute("parentUUID"),
                         profile=device.attribute("profile"),
-                        dra_name=f"{pool.name}/{device.name}",
+                        claim_name=f"{pool.name}/{device.name}",
                     )
                 )
         node = self.spec.node_name or ""
-        return DraSlice(self.key, node, pool.name, pool.generation, tuple(devices))
+        return ResourceSlice(self.key, node, pool.name, pool.generation, tuple(devices))
 
 
 class Result(Wire):

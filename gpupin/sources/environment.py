@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpupin.model import keys, selection
-from gpupin.model.selection import Kind, Selection
+from gpupin.model import device_list, keys
+from gpupin.model.device_list import DeviceList, Kind
 from gpupin.sources.meta import Metadata, Wire
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]{0,253})\)")
@@ -33,9 +33,9 @@ def may_import(sources: list[EnvFrom], name: str) -> bool:
     return any(name.startswith(source.prefix or "") for source in sources)
 
 
-def visible_devices(env: list[EnvVar], sources: list[EnvFrom], pod: Metadata) -> Selection:
+def visible_devices(env: list[EnvVar], sources: list[EnvFrom], pod: Metadata) -> DeviceList:
     if not any(variable.name == keys.VISIBLE_DEVICES for variable in env):
-        return selection.UNSET
+        return device_list.UNSET
     values: dict[str, str | _Unknown] = {}
     for variable in env:  # of two with one name, the last counts
         values[variable.name] = (
@@ -45,15 +45,15 @@ def visible_devices(env: list[EnvVar], sources: list[EnvFrom], pod: Metadata) ->
         )
     value = values[keys.VISIBLE_DEVICES]
     if isinstance(value, _Unknown):
-        return Selection(Kind.UNCHECKED, cause=f"comes from {value.source}")
-    return selection.parse(value)
+        return DeviceList(Kind.UNCHECKED, cause=f"comes from {value.source}")
+    return device_list.parse(value)
 
 
 def _expand(
     text: str, earlier: Mapping[str, str | _Unknown], sources: list[EnvFrom]
 ) -> str | _Unknown:
     # Cut just past the limit, or references to references could double a value for ever.
-    limit = selection.MAX_CHARACTERS + 1
+    limit = device_list.MAX_CHARACTERS + 1
     expanded, position = "", 0
     for reference in _REFERENCE.finditer(text):
         name = reference[1]

@@ -12,11 +12,13 @@ from gpupin.settings import PrometheusSettings
 from gpupin.skipped import skipping
 from gpupin.sources import tables
 from gpupin.sources.dcgm import Dcgm
+from gpupin.sources.holds import PublishedHolds
 from gpupin.sources.kube import Kube
 from gpupin.sources.watch import Watch
 
 log = logging.getLogger(__name__)
 
+REVIEW_HOLDS_SECONDS = 0.25
 NO_PROMETHEUS = "no Prometheus is set; pass --prometheus-url"
 NOT_ASKED = "Prometheus has not answered yet"
 
@@ -44,7 +46,7 @@ class Telemetry:
         except Exception as error:
             log.exception("the poll of Prometheus failed")
             problem = f"cannot read the answer of Prometheus: {error!r}"
-        for node in paced(list(self._ledger.books)):
+        for node in paced(list(self._ledger.facts)):
             with skipping("prometheus", f"the readings of node {node}"):
                 self._ledger.observe(node, by_node.pop(node, {}), time.time())
         self.problem = problem
@@ -73,11 +75,15 @@ class Feed:
             Watch(kube, tables.slices(ledger.directory), optional=True),
             Watch(kube, tables.claims(ledger), optional=True),
         ]
+        # Not among the others: without it, waiting pods only lose their place in line.
+        self.published_holds = PublishedHolds(kube, ledger, kube.namespace)
+        self._holds_watch = Watch(kube, self.published_holds.table())
 
     def start(self) -> None:
-        for watch in self._watches:
+        for watch in (*self._watches, self._holds_watch):
             watch.start()
         repeat(self._refresh, self._refresh_seconds)
+        repeat(lambda: self.ledger.review_holds(time.time()), REVIEW_HOLDS_SECONDS)
 
     def loading(self) -> str | None:
         """Why the ledger is not complete yet. The first poll counts, so that a restart does not

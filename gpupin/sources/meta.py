@@ -57,6 +57,7 @@ class NamespacedObject(Object):
 class Condition(Wire):
     type: str = ""
     status: str = ""
+    reason: str | None = None
     message: str | None = None
     last_transition_time: datetime | None = None
 

@@ -2,23 +2,22 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
 from gpupin.errors import GpupinError
-from gpupin.model import inventory, keys, uuids
+from gpupin.model import inventory, keys, relay_status, uuids
+from gpupin.model.devices import Device
 from gpupin.model.inventory import Inventory
-from gpupin.model.nodes import Device, Node, Offer
+from gpupin.model.nodes import Node, Offer, Taint
+from gpupin.model.relay_status import RelayStatus
 from gpupin.sources.meta import Condition, Object, Quantity, Wire, condition, whole_number
 
 NODES = "/api/v1/nodes"
-
-
-class Taint(Wire):
-    key: str = ""
-    effect: str = ""
+Stored = TypeVar("Stored", Inventory, RelayStatus)
 
 
 class Spec(Wire):
@@ -37,16 +36,13 @@ class WireNode(Object):
     status: Status = field(default_factory=Status)
 
     def inventory(self) -> Inventory | None:
-        if keys.INVENTORY not in self.annotations:
+        return self._stored(keys.INVENTORY, Inventory, inventory.VERSION)
+
+    def relay_status(self) -> RelayStatus | None:
+        """A dead relay cannot take its annotation back, but the kubelet takes its resource away."""
+        if not whole_number((self.status.allocatable or {}).get(keys.RELAY_RESOURCE)):
             return None
-        try:
-            found = msgspec.json.decode(self.annotations[keys.INVENTORY], type=Inventory)
-        except msgspec.DecodeError as error:
-            raise GpupinError(self._unreadable(keys.INVENTORY, error)) from error
-        if found.version != inventory.VERSION:
-            cause = f"it has version {found.version}, from a newer gpupin"
-            raise GpupinError(self._unreadable(keys.INVENTORY, cause))
-        return found
+        return self._stored(keys.RELAY_STATUS, RelayStatus, relay_status.VERSION)
 
     def cordoned(self) -> frozenset[str]:
         return frozenset(uuids.find_all(self.annotations.get(keys.CORDONED, "")))
@@ -72,13 +68,20 @@ class WireNode(Object):
             found = None
             problems.append(str(error))
         try:
+            relay = self.relay_status()
+        except GpupinError as error:
+            relay = None
+            problems.append(str(error))
+        try:
             reserved = self.reserved()
         except GpupinError as error:
-            # Kept for nobody is safer than open to everybody.
+            # Reserved for nobody is safer than open to everybody.
             reserved = dict.fromkeys(uuids.find_all(self.annotations[keys.RESERVED]), ())
             problems.append(str(error))
 
         devices = {device.uuid: device for device in _devices_in(found)}
+        for reported in relay.devices if relay else ():
+            devices.setdefault(reported.uuid, Device(reported.uuid))
         for uuid in self.labelled_uuids():
             if uuid in devices or uuids.canonical(uuid) == uuid:
                 device = devices.get(uuid) or Device(uuid)
@@ -86,6 +89,7 @@ class WireNode(Object):
             else:
                 cause = "it is not GPU- or MIG- and a UUID in lower case"
                 problems.append(self._unreadable(keys.UUID_LABEL + uuid, cause))
+        ready = condition(self.status.conditions, "Ready")
         return Node(
             sys.intern(self.metadata.name),
             devices,
@@ -95,33 +99,39 @@ class WireNode(Object):
             reserved=reserved,
             product=_intern(self.labels.get("nvidia.com/gpu.product")),
             mig_strategy=_intern(self.labels.get("nvidia.com/mig.strategy")),
-            unavailable=self._unavailable(),
-            has_soft_taint=any(t.effect == "PreferNoSchedule" for t in self.spec.taints or ()),
+            relay=relay,
+            unschedulable=bool(self.spec.unschedulable),
+            ready=ready is None or ready.status == "True",
+            taints=tuple(self.spec.taints or ()),
             labels=_interned(self.labels) if with_labels else {},
             problems=tuple(problems),
         )
 
     def _offers(self) -> dict[str, Offer]:
+        """Every extended resource. A directory works out which of them stand for GPUs."""
         allocatable = self.status.allocatable or {}
         offers = {}
-        for name, quantity in (self.status.capacity or allocatable).items():
-            if keys.is_gpu_resource(name) and (capacity := whole_number(quantity)):
+        for name, capacity in (self.status.capacity or allocatable).items():
+            if "/" in name:
                 replicas = self.labels.get(f"{name.removesuffix(keys.SHARED_SUFFIX)}.replicas")
                 offers[sys.intern(name)] = Offer(
-                    capacity, whole_number(allocatable.get(name)), whole_number(replicas) or None
+                    whole_number(capacity),
+                    whole_number(allocatable.get(name)),
+                    whole_number(replicas) or None,
                 )
         return offers
 
-    def _unavailable(self) -> str | None:
-        if self.spec.unschedulable:
-            return "cordoned"
-        ready = condition(self.status.conditions, "Ready")
-        if ready and ready.status != "True":
-            return "not ready"
-        for taint in self.spec.taints or ():
-            if taint.effect != "PreferNoSchedule" and taint.key != keys.GPU_TAINT:
-                return f"tainted {taint.key}"
-        return None
+    def _stored(self, key: str, kind: type[Stored], version: int) -> Stored | None:
+        if key not in self.annotations:
+            return None
+        try:
+            found = msgspec.json.decode(self.annotations[key], type=kind)
+        except msgspec.DecodeError as error:
+            raise GpupinError(self._unreadable(key, error)) from error
+        if found.version != version:
+            cause = f"it has version {found.version}, from a newer gpupin"
+            raise GpupinError(self._unreadable(key, cause))
+        return found
 
     def _unreadable(self, key: str, cause: object) -> str:
         return f"cannot read {key} on node {self.metadata.name}: {cause}"

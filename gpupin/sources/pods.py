@@ -1,6 +1,8 @@
 """Pods on the wire."""
 
+import math
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -8,8 +10,9 @@ from urllib.parse import quote
 import msgspec
 from msgspec import field
 
-from gpupin.model import keys, selection
-from gpupin.model.pods import Ask, Demand, Pod, Role, demand_of
+from gpupin.model import device_list, keys
+from gpupin.model.pods import Pod
+from gpupin.model.requests import ContainerGpus, Demand, Role, demand_of
 from gpupin.settings import Strategy
 from gpupin.sources.environment import EnvFrom, EnvVar, may_import, visible_devices
 from gpupin.sources.meta import (
@@ -25,6 +28,9 @@ PODS = "/api/v1/pods"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 STRATEGIES = {strategy.value: strategy for strategy in Strategy}
+PLUGIN_FOLDER = "/device-plugins"  # in the kubelet's own folder, wherever that is
+
+IsGpuResource = Callable[[str], bool]
 
 
 def pods_in(namespace: str) -> str:
@@ -50,15 +56,25 @@ class PodClaim(Wire):
     resource_claim_template_name: str | None = None
 
 
+class HostPath(Wire):
+    path: str = ""
+
+
+class Volume(Wire):
+    host_path: HostPath | None = None
+
+
 class Spec(Wire):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
     ephemeral_containers: list[Container] | None = None
     node_name: str | None = None
     priority: int | None = None
+    priority_class_name: str | None = None
     affinity: dict[str, dict[str, Any] | None] | None = None
     topology_spread_constraints: list[dict[str, Any]] | None = None
     resource_claims: list[PodClaim] | None = None
+    volumes: list[Volume] | None = None
 
 
 class Status(Wire):
@@ -79,45 +95,66 @@ class WirePod(NamespacedObject):
     def scheduled(self) -> Condition | None:
         return condition(self.status.conditions if self.status else None, "PodScheduled")
 
-    def asks(self) -> list[Ask]:
-        """What the init containers and containers ask for, in the order in which they start."""
+    @property
+    def mounts_plugin_folder(self) -> bool:
+        paths = (volume.host_path.path for volume in self.spec.volumes or () if volume.host_path)
+        return any(path.rstrip("/").endswith(PLUGIN_FOLDER) for path in paths)
+
+    @property
+    def is_device_plugin(self) -> bool:
+        """UUIDs in such a pod limit what it offers to the kubelet, and pin nothing."""
+        owners = self.metadata.owner_references or ()
+        return any(owner.kind == "DaemonSet" for owner in owners) and self.mounts_plugin_folder
+
+    def container_gpus(self, is_gpu: IsGpuResource = keys.is_gpu_resource) -> list[ContainerGpus]:
+        """Of the init containers and containers, in the order in which they start."""
         init = [
-            self.ask(container, Role.SIDECAR if container.restart_policy == "Always" else Role.INIT)
+            (container, Role.SIDECAR if container.restart_policy == "Always" else Role.INIT)
             for container in self.spec.init_containers or ()
         ]
-        return init + [self.ask(container, Role.APP) for container in self.spec.containers or ()]
+        app = [(container, Role.APP) for container in self.spec.containers or ()]
+        return [self.gpus_of(container, role, is_gpu) for container, role in init + app]
 
-    def ask(self, container: Container, role: Role = Role.APP) -> Ask:
+    def gpus_of(
+        self,
+        container: Container,
+        role: Role = Role.APP,
+        is_gpu: IsGpuResource = keys.is_gpu_resource,
+    ) -> ContainerGpus:
         annotations, sources = self.annotations, container.env_from or []
         nri = keys.NRI_ANNOTATION
         candidates = (f"{nri}/container.{container.name}", f"{nri}/pod", nri)
         nri_key = next((key for key in candidates if key in annotations), None)
         claimed = _claimed_pins(annotations.get(keys.CLAIMED_PINS, "{}")).get(container.name, "")
-        return Ask(
+        return ContainerGpus(
             container.name,
             role,
             variable=visible_devices(container.env or [], sources, self.metadata),
-            annotation=selection.parse(annotations[nri_key]) if nri_key else selection.UNSET,
+            annotation=device_list.parse(annotations[nri_key]) if nri_key else device_list.UNSET,
             annotation_key=nri_key,
-            claimed=selection.parse(claimed).uuids if claimed else (),
-            limits=_gpu_limits(container.resources),
+            claimed=device_list.parse(claimed).uuids if claimed else (),
+            limits=_gpu_limits(container.resources, is_gpu),
             imports_variable=may_import(sources, keys.VISIBLE_DEVICES),
         )
 
-    def demand(self, asks: list[Ask] | None = None) -> Demand:
-        return demand_of(
-            self.asks() if asks is None else asks,
+    def demand(self, is_gpu: IsGpuResource = keys.is_gpu_resource) -> Demand:
+        return self.demand_of(self.container_gpus(is_gpu))
+
+    def demand_of(self, containers: list[ContainerGpus]) -> Demand:
+        demand = demand_of(
+            containers,
             shared=self.annotations.get(keys.SHARE) == "true",
             has_claims=bool(self.spec.resource_claims),
         )
+        if demand.pins and self.is_device_plugin:
+            return Demand(limits=demand.limits, plugin_devices=demand.pins)
+        return demand
 
     def to_model(self, demand: Demand | None = None) -> Pod:
         metadata, spec, status, scheduled = self.metadata, self.spec, self.status, self.scheduled
-        still_waits = not (spec.node_name or metadata.deletion_timestamp)
+        waits = not (spec.node_name or metadata.deletion_timestamp)
         created = metadata.creation_timestamp
         bound = (scheduled and scheduled.last_transition_time) or created
-        # What follows "preemption:" is about a cluster in which pods have been evicted.
-        waits_because = ((scheduled and scheduled.message) or "").partition("preemption:")[0]
         return Pod(
             metadata.uid,
             sys.intern(metadata.namespace),
@@ -125,14 +162,13 @@ class WirePod(NamespacedObject):
             _interned(self.demand() if demand is None else demand),
             node=sys.intern(spec.node_name) if spec.node_name else None,
             priority=spec.priority or 0,
-            created_at=created.timestamp() if created else 0,
+            created_at=created.timestamp() if created else math.inf,
             bound_at=bound.timestamp() if bound and spec.node_name else 0,
             owner=self._owner(),
             strategy=STRATEGIES.get(self.annotations.get(keys.STRATEGY, "")),
             has_preferences=self._has_preferences(),
-            locked_out="anti-affinity" in waits_because,
-            pin_refused="GPU-" in waits_because or "MIG-" in waits_because,
-            nominated=status.nominated_node_name if status and still_waits else None,
+            unschedulable=waits and scheduled is not None and scheduled.reason == "Unschedulable",
+            nominated=status.nominated_node_name if status and waits else None,
         )
 
     def _owner(self) -> str | None:
@@ -153,11 +189,11 @@ class WirePod(NamespacedObject):
         )
 
 
-def _gpu_limits(resources: Resources | None) -> dict[str, int]:
+def _gpu_limits(resources: Resources | None, is_gpu: IsGpuResource) -> dict[str, int]:
     if resources is None:
         return {}
     quantities = (resources.requests or {}) | (resources.limits or {})
-    amounts = ((n, whole_number(q)) for n, q in quantities.items() if keys.is_gpu_resource(n))
+    amounts = ((n, whole_number(q)) for n, q in quantities.items() if is_gpu(n))
     return {name: amount for name, amount in amounts if amount}
 
 

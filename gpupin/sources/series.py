@@ -6,7 +6,7 @@ import sys
 import msgspec
 
 from gpupin.model import uuids
-from gpupin.model.nodes import series_key
+from gpupin.model.devices import series_key
 from gpupin.model.readings import Reading
 
 DEVICE_LABELS = "UUID, uuid, GPU_I_ID"

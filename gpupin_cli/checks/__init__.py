@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 
 from gpupin.errors import ApiError
-from gpupin_cli.checks import cluster, installation, pods
+from gpupin_cli.checks import cluster, installation, pods, stranded
 from gpupin_cli.checks.result import Result, ok, warn
 from gpupin_cli.snapshot import Snapshot
 
-ALWAYS = (cluster.version, cluster.prometheus, cluster.injection, pods.collisions, pods.refusable)
+ALWAYS = (
+    cluster.version,
+    cluster.prometheus,
+    cluster.injection,
+    stranded.unknown_resources,
+    stranded.idle_with_memory,
+    stranded.closed_nodes,
+    pods.collisions,
+    pods.refusable,
+)
 INSTALLED = (
     cluster.labels,
     installation.workloads,

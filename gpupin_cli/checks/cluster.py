@@ -1,6 +1,5 @@
-"""Checks of what gpupin stands on: Kubernetes, the nodes, Prometheus and NVIDIA's stack."""
+"""Checks of what gpupin depends on: Kubernetes, the nodes, Prometheus and NVIDIA's stack."""
 
-import re
 from collections.abc import Iterator
 
 from gpupin.model import keys
@@ -14,8 +13,8 @@ OLDEST = (1, 30)
 
 
 def version(snapshot: Snapshot) -> Iterator[Result]:
-    found = snapshot.kube.get("/version")["gitVersion"]
-    if tuple(map(int, re.findall(r"\d+", found)[:2])) < OLDEST:
+    found = "v" + ".".join(map(str, snapshot.kubernetes_version))
+    if snapshot.kubernetes_version < OLDEST:
         yield fail(f"Kubernetes {found} is too old", "Upgrade the cluster to 1.30 or later.")
     else:
         yield ok(f"Kubernetes is {found}")
@@ -39,9 +38,9 @@ def labels(snapshot: Snapshot) -> Iterator[Result]:
         yield warn(
             "no node has GPUs", "Install NVIDIA's GPU Operator, device plugin or DRA driver."
         )
-    if nameless := [node.name for node in nodes if keys.HOSTNAME_LABEL not in node.labels]:
+    if no_hostname := [node.name for node in nodes if keys.HOSTNAME_LABEL not in node.labels]:
         yield fail(
-            f"no {keys.HOSTNAME_LABEL} label on {some_of(nameless)}",
+            f"no {keys.HOSTNAME_LABEL} label on {some_of(no_hostname)}",
             "Add it: the lock depends on it.",
         )
     for node in nodes:
@@ -49,7 +48,7 @@ def labels(snapshot: Snapshot) -> Iterator[Result]:
             yield fail(problem, "Mend or remove that key with kubectl edit node.")
         if lost := [device.uuid for device in node.devices.values() if device.lost]:
             yield warn(f"{node.name} has lost {some_of(lost)}", "Look for Xid errors in its dmesg.")
-    for uuid, names in directory.doubles().items():
+    for uuid, names in directory.duplicates().items():
         stale = [name for name in names if directory.nodes[name].unavailable]
         yield fail(
             f"{uuid} is on more than one node, so pins of it are refused: {some_of(names)}",
@@ -66,16 +65,17 @@ def prometheus(snapshot: Snapshot) -> Iterator[Result]:
             "cannot reach it, port-forward it and pass --prometheus-url.",
         )
         return
-    accounts = list(snapshot.view.accounts())
-    unread = [a.node.name for a in accounts if not all(t.measured for t in a.tallies.values())]
-    if unread:
+    for warning in snapshot.telemetry.warnings:
+        yield warn(warning, "Until that is mended, a busy GPU may look free.")
+    states = list(snapshot.view.states())
+    if unread := [state.node.name for state in states if not state.measured]:
         yield warn(
             f"Prometheus has no recent reading of some GPUs on {some_of(unread)}",
             "Check dcgm-exporter there. A node without UUID labels is found only if the "
             "exporter's Hostname label is the node's name.",
         )
     else:
-        yield ok(f"Prometheus has recent readings of all {len(accounts)} GPU nodes")
+        yield ok(f"Prometheus has recent readings of all {len(states)} GPU nodes")
 
 
 def injection(snapshot: Snapshot) -> Iterator[Result]:

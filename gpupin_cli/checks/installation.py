@@ -9,10 +9,14 @@ from cryptography import x509
 from certs.managed import WEBHOOK_CONFIGURATIONS
 from gpupin.errors import ApiError
 from gpupin.model import keys
+from gpupin.model.allocate import allocate
+from gpupin.model.allocate.availability import why_not_pinnable
+from gpupin.model.assignment import Assignment
 from gpupin.settings import Routing
 from gpupin.sources.kube import Json
-from gpupin.sources.pods import PODS, pods_in
-from gpupin_cli.checks.result import Result, fail, ok, warn
+from gpupin.sources.pods import PODS, UNFINISHED, WirePod, pods_in
+from gpupin.sources.watch import Table
+from gpupin_cli.checks.result import Result, fail, ok, some_of, warn
 from gpupin_cli.snapshot import Snapshot
 
 EXPIRY_WARNING = timedelta(days=7)
@@ -27,6 +31,8 @@ def workloads(snapshot: Snapshot) -> Iterator[Result]:
             name, status = found["metadata"]["name"], found["status"]
             ready = status.get("readyReplicas") or status.get("numberReady") or 0
             wanted = found["spec"].get("replicas", status.get("desiredNumberScheduled", 0))
+            if name == "gpupin-relay" and not wanted:  # it runs only on labelled nodes
+                continue
             finding = f"{name} has {ready} of {wanted} pods ready"
             if ready and ready >= wanted:
                 yield ok(finding)
@@ -71,7 +77,7 @@ def dry_run(snapshot: Snapshot) -> Iterator[Result]:
         for node in directory.nodes.values()
         for device in node.devices.values()
         if directory.pinnable_on(device.uuid) == [node]
-        and not node.bar_to_pinning(device, namespace)
+        and not why_not_pinnable(node, device, namespace)
     )
     uuid = next(pinnable, None)
     if uuid is None:
@@ -87,7 +93,7 @@ def dry_run(snapshot: Snapshot) -> Iterator[Result]:
         yield ok(f"a dry-run pin of {uuid} in namespace {namespace} was checked and locked")
     else:
         remedy = "If that namespace is exempt or off, name another with -n."
-        yield fail(f"a dry-run pin in namespace {namespace} passed the webhook by", remedy)
+        yield fail(f"a dry-run pin in namespace {namespace} bypassed the webhook", remedy)
 
 
 def _probe(uuid: str) -> Json:
@@ -119,16 +125,36 @@ def scheduler(snapshot: Snapshot) -> Iterator[Result]:
             remedy = f"See why with: kubectl -n {namespace} logs deployments/gpupin-scheduler"
             yield fail("scheduler gpupin has no leader, so GPU pods stay Pending", remedy)
     elif routing is Routing.DEFAULT_SCHEDULER:
-        waiting = snapshot.kube.items(PODS, {"fieldSelector": "spec.nodeName="})
-        messages = [
-            c.get("message", "") for p in waiting for c in p["status"].get("conditions", ())
-        ]
-        if any(f"Insufficient {keys.MANAGED_RESOURCE}" in message for message in messages):
-            yield fail(
-                "the cluster's scheduler does not call the extender, so GPU pods stay Pending",
-                "Add to its configuration: gpupin scheduler-config --routing default-scheduler",
-            )
-        else:
-            yield ok("no waiting pod shows that the cluster's scheduler lacks the extender")
+        yield _default_scheduler(snapshot)
     else:
         yield ok("routing is none, so there is no scheduler to check")
+
+
+def _default_scheduler(snapshot: Snapshot) -> Result:
+    """Without the extender, the scheduler places no pod that has the limit gpupin.io/managed."""
+    uids: set[str] = set()
+
+    def note(pod: WirePod) -> None:
+        if pod.demand(lambda name: name == keys.MANAGED_RESOURCE).limits:
+            uids.add(pod.key)
+
+    Table(PODS, WirePod, note, uids.discard, list, {"fieldSelector": UNFINISHED}).load(
+        snapshot.kube
+    )
+    ledger, states = snapshot.ledger, list(snapshot.view.states())
+    last_bound = max((p.bound_at for p in ledger.placed.values() if p.uid in uids), default=0)
+    overlooked = [
+        pod.ref
+        for pod in ledger.pending.values()
+        if pod.uid in uids and pod.unschedulable and pod.created_at > last_bound
+        if any(isinstance(allocate(state, pod), Assignment) for state in states)
+    ]
+    if not overlooked:
+        return ok("no waiting pod shows that the cluster's scheduler lacks the extender")
+    # Once some pod has been placed, a lack of CPU or memory is the likelier cause.
+    return (warn if last_bound else fail)(
+        "it seems that the cluster's scheduler does not call the extender, since there are GPUs "
+        f"for pods that stay Pending: {some_of(overlooked)}",
+        "If kubectl describe pod gives no other cause, add to the scheduler's configuration: "
+        "gpupin scheduler-config --routing default-scheduler",
+    )

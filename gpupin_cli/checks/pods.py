@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from gpupin.model.findings import Trouble, findings_in
-from gpupin.model.nodes import Device, Node
-from gpupin.model.selection import Kind
+from gpupin.model.device_list import Kind
+from gpupin.model.devices import Device
+from gpupin.model.findings import Trouble, findings_on
+from gpupin.model.nodes import Node
 from gpupin.settings import AdmissionSettings
 from gpupin.sources.kube import Json
 from gpupin.sources.pods import PODS, UNFINISHED, WirePod
@@ -15,7 +16,7 @@ from gpupin_cli.checks.result import Result, fail, ok, some_of, warn
 from gpupin_cli.options import settings
 from gpupin_cli.snapshot import Snapshot
 from webhook.decide import decide
-from webhook.nearest import Catalogue
+from webhook.nearest import DeviceIndex
 from webhook.rules.node_allowed import ruled_out_by
 
 REMEDIES = {
@@ -25,7 +26,8 @@ REMEDIES = {
 
 
 def collisions(snapshot: Snapshot) -> Iterator[Result]:
-    findings = [found for book in snapshot.ledger.books.values() for found in findings_in(book)]
+    ledger = snapshot.ledger
+    findings = [found for node in ledger.facts for found in findings_on(ledger, node)]
     for found in findings:
         pods = some_of([pod.ref for pod in found.pods])
         yield fail(f"{found.summary}: {pods}", REMEDIES[found.trouble])
@@ -35,38 +37,39 @@ def collisions(snapshot: Snapshot) -> Iterator[Result]:
 
 def refusable(snapshot: Snapshot) -> Iterator[Result]:
     admission = settings(AdmissionSettings, snapshot.flags)
-    nodes = snapshot.ledger.directory.nodes.values()
-    catalogue = Catalogue(nodes)
+    directory = snapshot.ledger.directory
+    nodes = directory.nodes.values()
+    index = DeviceIndex(nodes, directory.resource_names)
     unlabelled = [node for node in nodes if node.offers and not node.has_inventory]
     refused = 0
     for page in snapshot.kube.pages(PODS, {"fieldSelector": UNFINISHED}):
         for raw in page.items or ():
             pod = msgspec.json.decode(raw, type=WirePod)
-            lists = [each for ask in pod.asks() for each in (ask.variable, ask.annotation)]
+            lists = [each for c in pod.container_gpus() for each in (c.variable, c.annotation)]
             if not pod.demand() and all(each.kind is Kind.UNSET for each in lists):
                 continue
             manifest, name = msgspec.json.decode(raw), pod.to_model().ref
-            devices = _BenefitOfTheDoubt(catalogue, unlabelled, manifest["spec"], pod.demand().pins)
+            devices = _WithAssumedDevices(index, unlabelled, manifest["spec"], pod.demand().pins)
             namespace = snapshot.installation.policy_of(pod.metadata.namespace)
             verdict = decide(manifest, namespace, devices, admission)
-            for refusal in verdict.refusals + verdict.waived:
-                cause, _, remedy = refusal.partition("\n")
+            for cause, remedy, _ in verdict.reasons_to_refuse:
                 yield warn(f"pod {name} would be refused if created now: {cause}", remedy)
                 refused += 1
     if not refused:
         yield ok("no existing pod would be refused")
 
 
-class _BenefitOfTheDoubt:
+class _WithAssumedDevices:
     """Until the agent has labelled a node, a pod's pins are taken to be where the pod is."""
 
     def __init__(
-        self, catalogue: Catalogue, unlabelled: list[Node], spec: Json, pins: tuple[str, ...]
+        self, index: DeviceIndex, unlabelled: list[Node], spec: Json, pins: tuple[str, ...]
     ) -> None:
-        self.nearest, self._catalogue = catalogue.nearest, catalogue
+        self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
+        self._index = index
         host = next((node for node in unlabelled if not ruled_out_by(spec, node)), None)
         assumed = {uuid: Device(uuid, labelled=True) for uuid in pins}
         self._hosts = [replace(host, devices=assumed)] if host else []
 
     def pinnable_on(self, uuid: str) -> list[Node]:
-        return self._catalogue.pinnable_on(uuid) or [h for h in self._hosts if uuid in h.devices]
+        return self._index.pinnable_on(uuid) or [h for h in self._hosts if uuid in h.devices]

@@ -36,8 +36,8 @@ def bound_pod(pod: WirePod, *, admitted: bool) -> BoundPod:
         pod.key,
         f"{pod.metadata.namespace}/{pod.metadata.name}",
         demand.pins,
-        dict(demand.booked),
-        limits_are_for_pins=not demand.counts,
+        dict(demand.limits),
+        limits_are_for_pins=not demand.requested,
         admitted=admitted,
     )
 

@@ -7,9 +7,9 @@ from gpupin.model import keys
 from gpupin.settings import AdmissionSettings
 from sandbox.hardware import H100, Machine
 from tests.builders import gpus, node_of, slice_of
-from webhook.case import Mode, Namespace
+from webhook.admission import Mode, Namespace
 from webhook.decide import decide
-from webhook.nearest import Catalogue
+from webhook.nearest import DeviceIndex
 
 ONE = gpus("one", labels={"zone": "a", "rack": "7"})
 TWO = gpus("two", labels={"zone": "b"})
@@ -20,19 +20,19 @@ DRA = gpus("dra", uses_dra=True)
 A, B, ELSEWHERE = *ONE.uuids[:2], TWO.uuids[0]
 
 RESTRICTIONS = {keys.CORDONED: KEPT.uuids[0], keys.RESERVED: f'{{"{KEPT.uuids[1]}": ["vision"]}}'}
-CATALOGUE = Catalogue(
+INDEX = DeviceIndex(
     [
         *map(node_of, (ONE, TWO, MIG)),
         node_of(KEPT, annotations=RESTRICTIONS),
         node_of(DRA, agent=False),
     ]
 )
-CATALOGUE.directory.put_slice(slice_of(DRA))
+INDEX.directory.put_slice(slice_of(DRA))
 
 
 def verdict(manifest, *, namespace="team", mode=Mode.ENFORCE, isolated=False, **settings):
     policy = Namespace(namespace, mode, isolated)
-    return decide(manifest, policy, CATALOGUE, AdmissionSettings(**settings))
+    return decide(manifest, policy, INDEX, AdmissionSettings(**settings))
 
 
 def admitted(manifest, **options):

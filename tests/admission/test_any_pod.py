@@ -10,9 +10,9 @@ from gpupin.model import keys
 from gpupin.settings import Injection, Mixing, Routing
 from sandbox.pods import container
 from tests.admission.admit import (
-    CATALOGUE,
     DRA,
     ELSEWHERE,
+    INDEX,
     A,
     B,
     expression,
@@ -20,10 +20,10 @@ from tests.admission.admit import (
     required,
     verdict,
 )
-from webhook.case import Mode
+from webhook.admission import Mode
 from webhook.edits.manifest import POD_ANTI_TERMS, node_terms, read
 
-NODES = CATALOGUE.directory.nodes
+NODES = INDEX.directory.nodes
 
 
 def some(**fields):
@@ -154,4 +154,4 @@ def test_admission_of_any_pod(manifest, chosen):
     for label in result["metadata"].get("labels", {}):
         if label.startswith(keys.LOCK_LABEL):
             uuid = label.removeprefix(keys.LOCK_LABEL)
-            assert allowed_nodes(result["spec"]) == set(CATALOGUE.directory.homes(uuid))
+            assert allowed_nodes(result["spec"]) == set(INDEX.directory.nodes_with(uuid))

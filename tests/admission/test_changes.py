@@ -8,9 +8,9 @@ import pytest
 from gpupin.model import keys
 from gpupin.settings import AdmissionSettings, Injection
 from sandbox.pods import container, pod
-from tests.admission.admit import CATALOGUE, A, B, admitted, env, variable, verdict
+from tests.admission.admit import INDEX, A, B, admitted, env, variable, verdict
 from tests.builders import SHARED
-from webhook.case import Mode, Namespace
+from webhook.admission import Mode, Namespace
 from webhook.edits.manifest import erase, write
 from webhook.review import Request, reply
 from webhook.updates import decide_ephemeral, decide_update
@@ -76,7 +76,7 @@ def debug(debugger, *, isolated, **settings):
     after = copy.deepcopy(before)
     after["spec"]["ephemeralContainers"].append(debugger)
     namespace = Namespace("team", isolated=isolated)
-    found = decide_ephemeral(after, before, namespace, CATALOGUE, AdmissionSettings(**settings))
+    found = decide_ephemeral(after, before, namespace, INDEX, AdmissionSettings(**settings))
     return found, jsonpatch.apply_patch(after, found.patch)
 
 
@@ -106,7 +106,7 @@ def workload(kind, template, **spec):
         "kind": kind,
         "spec": {"jobTemplate": {"spec": spec}} if kind == "CronJob" else spec,
     }
-    return decide_workload(manifest, TEAM, CATALOGUE, AdmissionSettings())
+    return decide_workload(manifest, TEAM, INDEX, AdmissionSettings())
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"])

@@ -7,8 +7,8 @@ from gpupin.sources.manifests import pod_of
 from sandbox.hardware import Machine
 from sandbox.pods import container, pod
 from tests.admission.admit import (
-    CATALOGUE,
     ELSEWHERE,
+    INDEX,
     KEPT,
     MIG,
     ONE,
@@ -23,9 +23,9 @@ from tests.admission.admit import (
     verdict,
 )
 from tests.builders import gpus, node_of, real_file
-from webhook.case import Mode, Namespace
+from webhook.admission import Mode, Namespace
 from webhook.decide import decide
-from webhook.nearest import Catalogue
+from webhook.nearest import DeviceIndex
 
 UNKNOWN = gpus("nowhere").uuids[0]
 FROM_SECRET = {"secretKeyRef": {"name": "s", "key": "k"}}
@@ -58,10 +58,10 @@ def test_nothing_is_suggested_where_nothing_is_near(text):
 
 
 def test_a_device_that_has_left_is_no_longer_suggested():
-    catalogue = Catalogue([node_of(ONE)])
-    assert catalogue.nearest(A[:12]) == A
-    catalogue.directory.drop_node("one")
-    assert catalogue.nearest(A[:12]) is None
+    index = DeviceIndex([node_of(ONE)])
+    assert index.nearest(A[:12]) == A
+    index.directory.drop_node("one")
+    assert index.nearest(A[:12]) is None
 
 
 @pytest.mark.parametrize(
@@ -121,13 +121,13 @@ def test_a_reserved_device_is_for_its_namespaces():
     ids=["its GPU is cordoned", "its reservation is unreadable"],
 )
 def test_a_slice_is_barred_when(annotations, words):
-    devices = Catalogue([node_of(MIG, annotations=annotations)])
+    devices = DeviceIndex([node_of(MIG, annotations=annotations)])
     found = decide(pod(pin=MIG.uuids[0]), Namespace("team"), devices, AdmissionSettings())
     assert words in found.refusals[0]
 
 
 def test_a_uuid_on_two_nodes_cannot_be_pinned():
-    devices = Catalogue([*CATALOGUE.directory.nodes.values(), node_of(Machine("twin", ONE.gpus))])
+    devices = DeviceIndex([*INDEX.directory.nodes.values(), node_of(Machine("twin", ONE.gpus))])
     found = decide(pod(pin=A), Namespace("team"), devices, AdmissionSettings())
     assert "nodes one and twin both claim" in found.refusals[0]
 

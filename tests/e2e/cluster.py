@@ -92,6 +92,7 @@ class Cluster:
         self.cleanup.close()
         kubelets = self.sandbox.kubelets
         kubelets.foreign.clear()
+        kubelets.pod_labels = True
         while self.namespaces:
             self.namespaces.pop().clear()
         if self.values is not None and self.values.get("routing", "dedicated") == "dedicated":
@@ -99,6 +100,7 @@ class Cluster:
             wait_for(
                 "a quiet ledger", lambda: self.metrics().get(free) == 8 and self.foreign() == {0}
             )
+        kubelets.overfilled.clear()
         double_booked, kubelets.double_booked = kubelets.double_booked, []
         return double_booked
 
@@ -118,6 +120,16 @@ class Cluster:
         """Put foreign load on just these devices, and wait until gpupin has seen it."""
         self.sandbox.kubelets.foreign = dict.fromkeys(uuids, 80)
         wait_for("readings of the load", lambda: self.foreign() == {len(uuids)})
+
+    def wait_until_full(self, *machines):
+        """The kubelet may hand a pod a busy GPU. Once readings name that pod, another is placed
+        for the idle GPU that is left. So the number of pods varies, but the end is the same."""
+        kubelets = self.sandbox.kubelets
+        wait_for("every idle GPU to be taken", lambda: not any(map(kubelets.idle, machines)))
+
+    @property
+    def overfilled(self):
+        return self.sandbox.kubelets.overfilled
 
     def add(self, machine):
         self.sandbox.add(machine)

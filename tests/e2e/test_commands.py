@@ -48,9 +48,16 @@ def test_the_views_agree_and_what_is_free_is_what_gets_placed(cluster, team, sce
     assert team.wait_until_running("largest") == B.name
 
 
-def test_the_load_of_a_count_that_has_just_started_is_not_called_foreign(cluster, team):
+def test_the_load_of_a_request_that_has_just_started_is_not_called_foreign(cluster, team):
     cluster.busy(B.uuids[:1])
-    team.create(pod(gpus=1, nodeSelector={"zone": "b"}))
+
+    def runs_on_an_idle_gpu():
+        team.clear()
+        team.create(pod(gpus=1, nodeSelector={"zone": "b"}))
+        team.wait_until_running("train")
+        return len(cluster.sandbox.kubelets.idle(B)) == 2
+
+    wait_for("the kubelet to pick an idle GPU", runs_on_an_idle_gpu)
 
     def states_once_both_show():
         rows = cluster.report("gpus", "--node", B.name, "--max-lag-seconds=10")["gpus"]

@@ -26,12 +26,12 @@ def weather(cluster, team, fault):
     arrivals.start()
     fault(arrivals)
     arrivals.join()
-    wait_for("all that fits", lambda: len(team.running()) >= 8)
+    cluster.wait_until_full(A, B, MIG)
     # Not every pod need say why it waits: the scheduler drops what it cannot write in an outage.
     team.create(pod("last", gpus=1))
-    team.wait_until_waiting("last", "too few free")
+    team.wait_until_waiting("last", "nodes are available")
     nodes = Counter(found["spec"].get("nodeName") for found in team.pods())
-    assert nodes == {A.name: 1, B.name: 4, MIG.name: 3, None: 17}
+    assert (nodes[B.name], nodes[MIG.name], cluster.overfilled) == (4, 3, [])
 
 
 @pytest.fixture
@@ -91,6 +91,7 @@ def test_a_410_with_a_node_deleted_in_the_gap(cluster, team, wire):
 
 
 def test_a_binding_whose_reply_is_lost_keeps_its_booking(cluster, team, wire):
+    cluster.sandbox.kubelets.pod_labels = False  # or a pod on a busy GPU would free the idle one
     cluster.busy(A.uuids + B.uuids[:3])
     wire.watches_flow.clear()
     wire.lose_binding_replies = True

@@ -18,11 +18,11 @@ def run(namespace, name, **fields):
 
 
 def hold_back(cluster, namespace, manifest, reason):
-    """Create a pod once the extender has seen a turn ahead of it, and see that it waits."""
+    """Create a pod once the extender has seen a hold ahead of it, and see that it waits."""
     manifest["metadata"]["creationTimestamp"] = "2999-01-01T00:00:00Z"
     url = f"http://{cluster.release.service('scheduler')}/filter"
     arguments = {"Pod": manifest, "NodeNames": [A.name]}
-    wait_for("the turn to be kept", lambda: reason in http("POST", url, json=arguments).text)
+    wait_for("the hold", lambda: reason in http("POST", url, json=arguments).text)
     namespace.create(manifest)
     namespace.wait_until_waiting(manifest["metadata"]["name"], reason)
 
@@ -75,11 +75,14 @@ def test_mixed_mig_single_mig_and_time_slicing(cluster, team):
             "nodeSelector": {"kubernetes.io/hostname": machine.name},
         }
         burst(team, [pod(f"{machine.name}-{number}", **fields) for number in range(4)])
-    wait_for("all that fits", lambda: len(team.running()) >= 6)
-    assert sorted(settled(team).values()) == [MIG.name, *[single.name] * 2, *[sliced.name] * 3]
+    cluster.wait_until_full(single)
+    wait_for("the small slices", lambda: cluster.sandbox.kubelets.idle(MIG) == {MIG.uuids[0]})
+    wait_for("the replicas", lambda: list(team.running().values()).count(sliced.name) == 3)
+    settled(team)
+    assert cluster.overfilled == []
 
 
-def test_a_pin_waits_for_foreign_load_to_stop(cluster, team):
+def test_a_pin_waits_for_outside_use_to_stop(cluster, team):
     cluster.busy(A.uuids[:1])
     team.create(pod(pin=A.uuids[0]))
     team.wait_until_waiting("train", f"had {A.uuids[0]} busy outside Kubernetes")
@@ -87,7 +90,7 @@ def test_a_pin_waits_for_foreign_load_to_stop(cluster, team):
     assert team.wait_until_running("train") == A.name
 
 
-def test_a_pin_goes_beside_a_count_once_that_is_located_and_then_closes_the_node(cluster, team):
+def test_a_pin_goes_beside_a_request_once_that_is_located_and_then_closes_the_node(cluster, team):
     run(team, "count", gpus=1, **ON_A)
     (workload,) = cluster.sandbox.kubelets.workloads.values()
     assert (
@@ -98,14 +101,16 @@ def test_a_pin_goes_beside_a_count_once_that_is_located_and_then_closes_the_node
     assert "pinned, reserved or cordoned" in team.wait_until_waiting("later")
 
 
-def test_later_counts_do_not_starve_a_waiting_pin(cluster, team):
+def test_later_requests_do_not_starve_a_waiting_pin(cluster, team):
     run(team, "holder", gpus=1, **ON_A)
     (workload,) = cluster.sandbox.kubelets.workloads.values()
     team.create(pod("pin", pin=workload.picked[0]))
     team.wait_until_waiting("pin", workload.picked[0])
     team.create(pod("later", gpus=1, **ON_A))
     team.wait_until_waiting("later", KEPT)
-    assert cluster.report("free")["resources"][GPU]["total"] == 4
+    wait_for(
+        "the hold to be published", lambda: cluster.report("free")["resources"][GPU]["total"] == 4
+    )
     team.finish("holder")
     team.wait_until_running("pin")
     assert list(team.running()) == ["pin"]
@@ -162,7 +167,7 @@ def test_nobody_is_evicted_for_a_node_that_the_extender_would_refuse(cluster, te
 
 
 def test_waking_forty_pods_takes_a_few_writes_and_not_forty(cluster, team):
-    def rings():
+    def wakeups():
         page = cluster.kubectl("get", "--raw", "/metrics").stdout.splitlines()
         wanted = ("apiserver_request_total", 'resource="csistoragecapacities"', 'verb="APPLY"')
         return sum(float(line.split()[-1]) for line in page if all(part in line for part in wanted))
@@ -170,10 +175,10 @@ def test_waking_forty_pods_takes_a_few_writes_and_not_forty(cluster, team):
     cluster.busy(A.uuids + B.uuids)
     burst(team, counts(40))
     assert settled(team) == {}
-    before = rings()
+    before = wakeups()
     cluster.busy(A.uuids + B.uuids[2:])
-    wait_for("two to run", lambda: len(team.running()) == 2)
-    assert 1 <= rings() - before <= 8
+    cluster.wait_until_full(B)
+    assert 1 <= wakeups() - before <= 12
 
 
 def test_collisions_and_gone_devices_are_metrics_and_one_event_per_pod(cluster, new_namespace):

@@ -163,8 +163,9 @@ def test_the_default_scheduler_over_mutual_tls(cluster, team, tmp_path):
     configuration["extenders"][0]["nodeCacheCapable"] = False  # the chart runs the other form
     cluster.sandbox.plane.run_scheduler(configuration)
     cluster.cleanup.callback(cluster.sandbox.plane.run_scheduler, {})
-    wait_for("three to run", lambda: len(team.running()) >= 3)
-    assert list(settled(team).values()) == [B.name] * 3
+    cluster.wait_until_full(B)
+    assert (set(settled(team).values()), cluster.overfilled) == ({B.name}, [])
+    assert "does not call the extender" not in cluster.gpupin("doctor").stdout
 
     trust = {"verify": str(tmp_path / "ca.crt"), "json": {}}
     assert http("POST", f"{url}/bind", **trust).status_code == 403

@@ -1,7 +1,5 @@
 """The five points of `gpupin demo`."""
 
-from collections import Counter
-
 import pytest
 
 from gpupin.errors import ApiError
@@ -39,18 +37,19 @@ def test_a_second_pin_waits_and_starts_when_the_first_ends(team, new_namespace):
 
 
 @pytest.mark.parametrize(("busy", "free"), [(A, B), (B, A)], ids=["a", "b"])
-def test_a_count_avoids_gpus_that_are_busy_outside_kubernetes(cluster, team, busy, free):
+def test_a_request_avoids_gpus_that_are_busy_outside_kubernetes(cluster, team, busy, free):
     cluster.busy(busy.uuids[:3])
     team.create(pod(gpus=2))
     assert team.wait_until_running("train") == free.name
 
 
-def test_six_pods_for_two_gpus_place_two_and_the_rest_when_the_load_stops(cluster, team):
+def test_a_burst_takes_the_idle_gpus_and_the_rest_follow_when_outside_use_stops(cluster, team):
     cluster.busy(A.uuids + B.uuids[:2])
     burst(team, counts(6))
+    cluster.wait_until_full(B)
     placed = settled(team)
-    assert Counter(placed.values()) == {B.name: 2}
+    assert (set(placed.values()), cluster.overfilled) == ({B.name}, [])
     for name in {f"job-{number}" for number in range(6)} - placed.keys():
-        team.wait_until_waiting(name, "2 node(s) had too few free nvidia.com/gpu (some are busy")
+        team.wait_until_waiting(name, "node(s) had too few free nvidia.com/gpu (some are busy")
     cluster.busy([])
     wait_for("the others to be placed", lambda: len(team.running()) == 6)

@@ -26,7 +26,7 @@ def test_refusals_are_the_same_words_on_every_node_so_that_they_add_up():
     assert refused == {"a": busy, "b": busy, "new": "node(s) had not been seen by gpupin yet"}
 
 
-def test_a_booking_counts_against_others_and_never_against_its_own_pod(world):
+def test_a_booking_requests_against_others_and_never_against_its_own_pod(world):
     mine = world.pod("mine", gpus=4)
     assert world.placement.filter(world.pod(gpus=4), ["n"], world.now).passed == ["n"]
     assert world.placement.book(mine, "n", world.now) is None
@@ -53,7 +53,7 @@ def test_only_shared_pins_go_together(world, holder, newcomer, fits):
     assert reason == (None if fits else f"had {UUID} pinned by another pod")
 
 
-def test_a_pin_waits_for_foreign_load_and_for_a_cordon(world):
+def test_a_pin_waits_for_outside_use_and_for_a_cordon(world):
     world.read("n", busy=[0])
     assert world.refusal("n", pin=UUID) == f"had {UUID} busy outside Kubernetes"
     world.add(NODE, annotations={keys.CORDONED: UUID})
@@ -73,7 +73,7 @@ def test_forbid_closes_a_node_whose_kubelet_could_pick_a_kept_device(annotations
     assert world.refusal("n", gpus=4)
 
 
-def test_a_pin_waits_until_every_count_is_known_to_hold_other_devices(world):
+def test_a_pin_waits_until_every_request_is_known_to_hold_other_devices(world):
     world.run("count", "n", gpus=2)
     world.read("n", named={1: "count"}, after=60)
     assert "may hold" in world.refusal("n", pin=UUID)
@@ -82,7 +82,7 @@ def test_a_pin_waits_until_every_count_is_known_to_hold_other_devices(world):
     assert "in use by a pod" in world.refusal("n", pin=NODE.uuids[1])
 
 
-def test_with_allow_a_pin_waits_only_if_counts_must_have_its_device():
+def test_with_allow_a_pin_waits_only_if_requests_must_have_its_device():
     world = World(NODE, mixing=Mixing.ALLOW)
     world.run("three", "n", gpus=3)
     assert world.refusal("n", pin=UUID) is None
@@ -101,14 +101,16 @@ def test_preemption_is_judged_with_the_victims_gone(world):
     world.run("victim", "n", gpus=3)
     world.read("n", busy=[0, 1, 2, 3])
 
-    def after_eviction(count):
-        return world.placement.refusal(world.pod(gpus=count), "n", world.now, evicted=["victim"])
+    def fits_after_eviction(count):
+        return world.placement.fits_after_evicting(
+            ["victim"], world.pod(gpus=count), "n", world.now
+        )
 
-    assert after_eviction(3) is None
-    assert after_eviction(4)
+    assert fits_after_eviction(3)
+    assert not fits_after_eviction(4)
     assert world.free("n") == 0
 
 
-def test_a_count_on_a_dra_node_is_left_to_the_scheduler(world):
+def test_a_request_on_a_dra_node_is_left_to_the_scheduler(world):
     world.add(gpus("dra", uses_dra=True), agent=False)
     assert world.refusal("dra", gpus=1) is None

@@ -1,11 +1,11 @@
-"""Turns for waiting pods, and when the scheduler is woken."""
+"""Holds for waiting pods, and when the scheduler is woken."""
 
 import pytest
 from msgspec.structs import replace
 
+from gpupin.model.holds import HOLD_SECONDS
 from gpupin.settings import Mixing
 from sandbox.pods import container
-from scheduler_ext.turns import HOLD_SECONDS
 from scheduler_ext.wakeup import Waiting
 from tests.builders import SHARED, World, gpus
 
@@ -25,7 +25,8 @@ def world():
 
 
 def wakes(world):
-    due = world.waiting.due(world.now)
+    world.ledger.review_holds(world.now)
+    due = world.waiting.wakeup_is_due(world.now)
     if due:
         world.waiting.woken(world.now)
     return due
@@ -38,7 +39,7 @@ def refuse(world, name, **fields):
     world.waiting.refused(pod, refused, world.now)
 
 
-def test_a_refused_pin_holds_back_later_counts_of_no_higher_priority(world):
+def test_a_refused_pin_holds_back_later_requests_of_no_higher_priority(world):
     world.run("count", "n", gpus=1)
     older = world.pod("older", gpus=1)
     world.wait(1)
@@ -57,7 +58,7 @@ def test_a_pin_that_filter_never_saw_closes_no_node(world):
     assert world.refusal("n", gpus=1) is None
 
 
-def test_a_turn_is_renewed_by_a_wake_up_and_lapses_without_an_answer(world):
+def test_a_hold_is_renewed_by_a_wake_up_and_lapses_without_an_answer(world):
     world.run("count", "n", gpus=1)
     refuse(world, "pin", pin=UUID)
     assert not wakes(world)
@@ -71,7 +72,7 @@ def test_a_turn_is_renewed_by_a_wake_up_and_lapses_without_an_answer(world):
 
 def test_an_exclusive_pin_behind_the_lock_holds_back_later_shared_pins(world):
     world.run("sharer", "n", pin=UUID, annotations=SHARED)
-    world.ledger.put_pod(replace(world.pod("exclusive", pin=UUID), locked_out=True))
+    world.ledger.put_pod(replace(world.pod("exclusive", pin=UUID), unschedulable=True))
     for _ in range(3):
         world.wait(HOLD_SECONDS)
         wakes(world)
@@ -158,9 +159,10 @@ def test_a_pod_that_now_waits_for_something_else_causes_no_more_wake_ups(world):
     assert not wakes(world)
 
 
-def test_a_pin_that_has_got_past_the_lock_still_has_its_turn_renewed(world):
+def test_a_pin_that_has_got_past_the_lock_still_has_its_hold_renewed(world):
     world.read("n", busy=[0])
-    pod = replace(world.pend("pin", pin=UUID), locked_out=True)  # as the scheduler last saw it
+    pod = replace(world.pod("pin", pin=UUID), unschedulable=True)
+    world.ledger.put_pod(pod)
     world.placement.filter(pod, ["n"], world.now)
     world.wait(HOLD_SECONDS / 2)
     assert wakes(world)
@@ -170,5 +172,5 @@ def test_a_wake_up_that_could_not_be_written_stays_due(world):
     world.read("n", busy=[0])
     refuse(world, "job", gpus=4)
     world.read("n")
-    assert world.waiting.due(world.now)
-    assert world.waiting.due(world.now)
+    assert world.waiting.wakeup_is_due(world.now)
+    assert world.waiting.wakeup_is_due(world.now)

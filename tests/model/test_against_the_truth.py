@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
+from gpupin.model.allocate.availability import free_replicas, room
 from gpupin.settings import Mixing
 from tests.builders import SHARED, World, gpus
 
@@ -48,7 +49,6 @@ class Truth(RuleBasedStateMachine):
         pod = self.world.pod(f"pod-{self.serial}", **fields)
         passed = self.world.placement.filter(pod, ["n"], self.world.now).passed
         assert bool(passed) == (self.world.placement.book(pod, "n", self.world.now) is None)
-        self.world.placement.turns.on.clear()  # a refused pod gives up at once
         if passed:
             self.pods[pod.name] = replace(pod, node="n", bound_at=self.world.now)
             self.world.ledger.put_pod(self.pods[pod.name])
@@ -147,7 +147,10 @@ class Truth(RuleBasedStateMachine):
             self.foreign_load_stops(where)
         self.calm_down()
         if self.labels or not self.muddled:
-            assert self.world.tally("n").spare == len(set(DEVICES) - self.counted() - self.pinned())
+            found = self.world.resource("n")
+            assert room(found, free_replicas(found)) == len(
+                set(DEVICES) - self.counted() - self.pinned()
+            )
         while self.pods:
             self.a_pod_ends(0)
         self.calm_down()

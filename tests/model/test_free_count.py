@@ -2,8 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from gpupin.model import keys
-from gpupin.model.findings import Trouble, findings_in
-from gpupin.model.nodes import Claim, Offer
+from gpupin.model.findings import Trouble, findings_on
+from gpupin.model.holders.claims import Claim
+from gpupin.model.nodes import Offer
 from gpupin.model.readings import Reading
 from gpupin.settings import LedgerSettings, Mixing
 from sandbox.hardware import H100, Machine
@@ -25,11 +26,11 @@ def world():
     ("memory", "percent", "busy"),
     [(13, 0, False), (98, 0, True), (0, 6, True), (None, 5, False), (None, None, False)],
 )
-def test_what_counts_as_busy(memory, percent, busy):
+def test_what_requests_as_busy(memory, percent, busy):
     assert Reading("GPU", memory_mib=memory, percent=percent).is_busy(LedgerSettings()) is busy
 
 
-def test_counts_pins_and_foreign_load_each_take_a_device(world):
+def test_requests_pins_and_outside_use_each_take_a_device(world):
     world.read("n", busy=[3])
     world.run("count", "n", gpus=1)
     world.run("pin", "n", pin=UUIDS[0])
@@ -42,7 +43,7 @@ def test_a_pinned_device_is_not_free_although_idle_and_unnamed(world):
     assert world.free("n") == 3
 
 
-def test_a_device_that_is_pinned_cordoned_and_busy_counts_once(world):
+def test_a_device_that_is_pinned_cordoned_and_busy_requests_once(world):
     world.add(NODE, annotations={keys.CORDONED: UUIDS[0]})
     world.run("one", "n", pin=UUIDS[0], annotations=SHARED)
     world.run("two", "n", pin=UUIDS[0], annotations=SHARED)
@@ -50,17 +51,17 @@ def test_a_device_that_is_pinned_cordoned_and_busy_counts_once(world):
     assert world.free("n") == 3
 
 
-def test_a_cordoned_device_that_a_count_holds_counts_once(world):
+def test_a_cordoned_device_that_a_request_holds_requests_once(world):
     world.run("count", "n", gpus=1)
     world.add(NODE, annotations={keys.CORDONED: UUIDS[0]})
     world.read("n", busy=[0], named={0: "count"}, after=60)
     assert world.free("n") == 3
 
 
-def test_a_count_explains_load_that_began_after_it_was_bound(world):
+def test_a_request_explains_load_that_began_after_it_was_bound(world):
     world.run("count", "n", gpus=1)
     world.read("n", busy=[0])
-    assert (world.free("n"), world.tally("n").foreign) == (3, 0)
+    assert (world.free("n"), world.ledger.state("n").outside_use) == (3, 0)
 
 
 def test_an_idle_count_never_explains_load_that_was_there_before(world):
@@ -70,7 +71,7 @@ def test_an_idle_count_never_explains_load_that_was_there_before(world):
     assert world.free("n") == 2
 
 
-def test_a_count_whose_device_is_known_explains_no_other(world):
+def test_a_request_whose_device_is_known_explains_no_other(world):
     world.run("count", "n", gpus=1)
     world.read("n", busy=[2], named={0: "count"}, after=60)
     assert world.free("n") == 2
@@ -84,9 +85,9 @@ def test_a_series_that_names_an_ended_pod_or_the_exporter_holds_nothing(world):
 def test_a_series_does_not_locate_a_younger_pod_of_the_same_name(world):
     world.run("web-0", "n", gpus=1)
     world.read("n", named={0: "web-0"}, after=10)
-    assert world.tally("n").unlocated
+    assert world.resource("n").unlocated_pods
     world.read("n", named={1: "web-0"}, after=40)
-    assert [use.counted for use in world.tally("n").uses] == [False, True, False, False]
+    assert [d.held_by_request for d in world.resource("n").devices] == [False, True, False, False]
 
 
 @pytest.mark.parametrize("holder", [{"gpus": 1}, {"pin": UUIDS[0]}])
@@ -100,7 +101,7 @@ def test_a_device_is_free_when_its_holder_ends_until_a_newer_reading_says_otherw
     assert world.free("n") == 3
 
 
-def test_a_count_that_takes_over_a_busy_device_explains_it(world):
+def test_a_request_that_takes_over_a_busy_device_explains_it(world):
     world.run("first", "n", gpus=1)
     world.read("n", busy=[0], after=60)
     world.end("first")
@@ -110,7 +111,7 @@ def test_a_count_that_takes_over_a_busy_device_explains_it(world):
 
 
 @pytest.mark.parametrize("taken_over", [0, 1])
-def test_one_device_going_idle_settles_only_one_of_two_ended_counts(world, taken_over):
+def test_one_device_going_idle_is_credited_to_only_one_of_two_ended_requests(world, taken_over):
     world.run("a", "n", gpus=1)
     world.run("b", "n", gpus=1)
     world.read("n", busy=[0, 1], after=60)
@@ -135,7 +136,7 @@ def test_a_wrong_guess_at_whose_device_was_taken_over_strands_nothing(world, tak
     assert world.free("n") == 3
 
 
-def test_the_end_of_a_count_does_not_excuse_foreign_load_beside_it(world):
+def test_the_end_of_a_request_does_not_excuse_outside_use_beside_it(world):
     world.run("job", "n", gpus=1)
     world.read("n", busy=[0, 3], after=60)
     world.end("job")
@@ -144,7 +145,7 @@ def test_the_end_of_a_count_does_not_excuse_foreign_load_beside_it(world):
     assert world.free("n") == 3
 
 
-def test_foreign_load_is_remembered_under_a_count_that_was_given_its_device(world):
+def test_outside_use_is_remembered_under_a_request_that_was_given_its_device(world):
     world.read("n", busy=[0])
     world.run("unlucky", "n", gpus=1)
     world.read("n", busy=[0], named={0: "unlucky"}, after=60)
@@ -153,7 +154,7 @@ def test_foreign_load_is_remembered_under_a_count_that_was_given_its_device(worl
     assert world.free("n") == 3
 
 
-def test_after_a_restart_only_counts_older_than_the_lag_explain_load():
+def test_after_a_restart_only_requests_older_than_the_lag_explain_load():
     world = World(NODE)
     world.run("job", "n", gpus=1)
     world.read("n", busy=[0])
@@ -167,15 +168,15 @@ def test_after_a_restart_only_counts_older_than_the_lag_explain_load():
     [(10, 5, 3), (10, 20, 2), (60, 80, 3)],
     ids=["its own load", "load from before it", "it may have followed another pod"],
 )
-def test_a_recalled_onset_lets_a_young_count_explain_its_load(age, onset, free):
+def test_knowing_when_a_device_went_busy_lets_a_new_request_explain_its_load(age, onset, free):
     world = World(NODE)
     world.run("job", "n", gpus=1)
     world.read("n", busy=[0], after=age)
-    world.ledger.recall({UUIDS[0]: world.now - onset})
+    world.ledger.backdate({UUIDS[0]: world.now - onset})
     assert world.free("n") == free
 
 
-def test_a_count_bound_long_after_a_restart_does_not_explain_load_from_before_it():
+def test_a_request_bound_long_after_a_restart_does_not_explain_load_from_before_it():
     world = World(NODE)
     world.read("n", busy=[0])
     world.read("n", busy=[0], after=60)
@@ -187,13 +188,13 @@ def test_a_count_bound_long_after_a_restart_does_not_explain_load_from_before_it
 def test_readings_outlast_a_blip_and_then_the_node_is_unmeasured(world):
     world.read("n", busy=[0])
     world.ledger.observe("n", {}, world.now + 30)
-    assert (world.free("n"), world.tally("n").measured) == (3, True)
+    assert (world.free("n"), world.resource("n").measured) == (3, True)
     world.ledger.observe("n", {}, world.now + 91)
-    assert (world.free("n"), world.tally("n").measured) == (4, False)
+    assert (world.free("n"), world.resource("n").measured) == (4, False)
 
 
 @pytest.mark.parametrize("allocatable", [3, 4])
-def test_a_lost_device_counts_once_whether_or_not_the_plugin_has_noticed(world, allocatable):
+def test_a_lost_device_requests_once_whether_or_not_the_plugin_has_noticed(world, allocatable):
     lost = Machine("n", [replace(NODE.gpus[0], lost=True), *NODE.gpus[1:]])
     world.ledger.directory.put_node(replace(node_of(lost), offers={GPU: Offer(4, allocatable)}))
     assert world.free("n") == 3
@@ -205,9 +206,7 @@ def test_replicas_are_not_compared_with_cards_and_use_costs_none():
     world.ledger.directory.put_node(replace(node_of(card), offers={f"{GPU}.shared": Offer(8, 8)}))
     world.run("job", "n", gpus=3, resource=f"{GPU}.shared")
     world.read("n", busy=[0])
-    assert {name: t.free for name, t in world.ledger.account("n").tallies.items()} == {
-        f"{GPU}.shared": 5
-    }
+    assert world.free_by_resource("n") == {f"{GPU}.shared": 5}
 
 
 def test_a_pin_takes_all_the_replicas_of_its_device():
@@ -217,15 +216,15 @@ def test_a_pin_takes_all_the_replicas_of_its_device():
 
 
 @pytest.mark.parametrize("agent", [True, False])
-def test_mixed_mig_has_a_count_per_profile(agent):
+def test_mixed_mig_has_a_request_per_profile(agent):
     world = World()
     world.add(MIG, agent=agent)
     world.read("n", busy=[1])
-    free = {name: tally.free for name, tally in world.ledger.account("n").tallies.items()}
+    free = world.free_by_resource("n")
     assert free == {"nvidia.com/mig-3g.40gb": 1, "nvidia.com/mig-1g.10gb": 1}
 
 
-def test_single_mig_counts_slices_as_gpus():
+def test_single_mig_requests_slices_as_gpus():
     world = World(Machine("n", mig_strategy="single").add(H100, slices=["1g.10gb"] * 7))
     world.read("n", busy=[2, 5])
     assert world.free("n") == 5
@@ -235,7 +234,7 @@ def test_one_label_set_by_hand_does_not_shrink_the_node():
     world = World(mixing=Mixing.ALLOW)
     world.add(NODE, agent=False, labels={keys.UUID_LABEL + UUIDS[0]: ""})
     world.run("pin", "n", pin=UUIDS[0])
-    assert (world.free("n"), world.tally("n").measured) == (3, False)
+    assert (world.free("n"), world.resource("n").measured) == (3, False)
 
 
 @pytest.mark.parametrize("host", ["n", "other", "localhost", "dcgm-exporter-x7k2p", None])
@@ -257,7 +256,7 @@ def test_pods_that_are_seen_before_their_node_count_and_nothing_is_left_after():
     assert world.free("n") == 1
     world.ledger.directory.drop_node("n")
     world.end("early")
-    assert world.ledger.books == {}
+    assert world.ledger.facts == {}
 
 
 def test_collisions_and_missing_devices_are_found(world):
@@ -268,7 +267,7 @@ def test_collisions_and_missing_devices_are_found(world):
     world.run("count", "n", gpus=1)
     world.run("stray", "n", pin=gpus("elsewhere").uuids[0])
     world.read("n", named={2: "count"}, after=60)
-    found = [(f.trouble, [p.name for p in f.pods]) for f in findings_in(world.ledger.books["n"])]
+    found = [(f.trouble, [p.name for p in f.pods]) for f in findings_on(world.ledger, "n")]
     assert found == [
         (Trouble.COLLISION, ["a", "b"]),
         (Trouble.COLLISION, ["c", "count"]),
@@ -278,18 +277,20 @@ def test_collisions_and_missing_devices_are_found(world):
 
 def test_on_a_dra_node_claims_count_and_a_pin_closes_nothing():
     world = World()
-    world.ledger.put_claim(Claim("theirs", ("n/gpu-1", "n/gpu-2"), ("unbound",)), world.now)
+    world.ledger.put_claim(
+        "theirs", Claim("theirs", ("n/gpu-1", "n/gpu-2"), ("unbound",)), world.now
+    )
     world.add(gpus("n", uses_dra=True), agent=False)
     world.run("pin", "n", annotations={keys.CLAIMED_PINS: f'{{"main": "{UUIDS[0]}"}}'})
-    world.ledger.put_claim(Claim("ours", ("n/gpu-0",), ("pin",)), world.now)
+    world.ledger.put_claim("ours", Claim("ours", ("n/gpu-0",), ("pin",)), world.now)
     world.read("n", busy=[0, 1])
     assert world.free("n", keys.DRA_GPU_CLASS) == 1
-    assert not list(findings_in(world.ledger.books["n"]))
-    world.ledger.drop_claim("theirs", world.now)
+    assert not list(findings_on(world.ledger, "n"))
+    world.ledger.put_claim("theirs", None, world.now)
     assert world.free("n", keys.DRA_GPU_CLASS) == 3
 
 
-def test_only_the_newest_generation_of_a_dra_pool_counts():
+def test_only_the_newest_generation_of_a_dra_pool_requests():
     world = World()
     world.add(gpus("n", uses_dra=True), agent=False)
     newer = replace(slice_of(gpus("n", 2, uses_dra=True)), name="newer", generation=2)

@@ -1,5 +1,3 @@
-from msgspec.structs import replace
-
 from gpupin.model import keys
 from gpupin.model.readings import Average
 from gpupin.model.reports.alerts import alerts
@@ -54,7 +52,7 @@ def test_room_honours_mixing():
 def test_a_node_that_is_kept_for_a_waiting_pin_shows_no_room():
     world = World(A)
     world.run("count", "a", gpus=1)
-    world.ledger.put_pod(replace(world.pod("pin", pin=A.uuids[0]), pin_refused=True))
+    world.placement.filter(world.pend("pin", pin=A.uuids[0]), ["a"], world.now)
     assert room(world).total == 0
 
 
@@ -83,7 +81,7 @@ def test_each_device_has_a_state():
     ]
 
 
-def test_no_device_is_called_free_while_a_count_may_hold_it():
+def test_no_device_is_called_free_while_a_request_may_hold_it():
     world = World(A)
     world.run("count", "a", gpus=1)
     assert {row.state for row in gpu_rows(view(world))} == {"maybe-counted"}

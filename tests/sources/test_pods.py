@@ -22,7 +22,7 @@ def init(name, gpus=1, **fields):
     ],
 )
 def test_the_effective_count(inits, count):
-    assert msgspec.convert(pod(gpus=1, initContainers=inits), WirePod).demand().counts == (
+    assert msgspec.convert(pod(gpus=1, initContainers=inits), WirePod).demand().requested == (
         (GPU, count),
     )
 
@@ -32,7 +32,7 @@ def test_the_effective_count(inits, count):
 )
 def test_a_count_is_a_quantity(quantity, count):
     manifest = pod(containers=[container(resources={"limits": {GPU: quantity}})])
-    assert msgspec.convert(manifest, WirePod).demand().counts == ((GPU, count),)
+    assert msgspec.convert(manifest, WirePod).demand().requested == ((GPU, count),)
 
 
 @pytest.mark.parametrize(
@@ -77,4 +77,4 @@ def test_real_nodes(name, free):
     ).to_model()
     world = World()
     world.ledger.directory.put_node(node)
-    assert {name: t.free for name, t in world.ledger.account(node.name).tallies.items()} == free
+    assert world.free_by_resource(node.name) == free

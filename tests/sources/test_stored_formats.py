@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gpupin.model.nodes import Device
+from gpupin.model.devices import Device
 from gpupin.sources.nodes import WireNode
 
 GPU = "GPU-b4895dbf-9350-2524-a89b-98161ddd9fe4"

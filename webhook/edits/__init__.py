@@ -1,1 +1,1 @@
-"""Each edit brings one aspect of `case.manifest` to what it should be, and so is idempotent."""
+"""Each edit sets one part of the manifest to what it should be, so a second run changes nothing."""

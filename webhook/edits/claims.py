@@ -6,38 +6,38 @@ from gpupin.model import keys
 from gpupin.settings import Injection
 from gpupin.sources import dra
 from gpupin.sources.kube import Json
-from webhook.case import Case
+from webhook.admission import Admission
 from webhook.edits import manifest
 
 RECORD = ("metadata", "annotations", keys.CLAIMED_PINS)
 LABEL = ("metadata", "labels", keys.CLAIMS_LABEL)
 
 
-def claim(case: Case) -> None:
-    by_claim = case.injection is Injection.DRA
-    source = "resourceClaimName" if case.demand.shared else "resourceClaimTemplateName"
-    names = map(dra.claim_name, case.pins if by_claim else ())
+def claim(admission: Admission) -> None:
+    by_claim = admission.injection is Injection.DRA
+    source = "resourceClaimName" if admission.demand.shared else "resourceClaimTemplateName"
+    names = map(dra.claim_name, admission.pins if by_claim else ())
     manifest.reconcile(
-        case.spec, ["resourceClaims"], ({"name": n, source: n} for n in names), _ours
+        admission.spec, ["resourceClaims"], ({"name": n, source: n} for n in names), _ours
     )
 
     record = {}
-    for ask, container in case.containers():
-        pins = ask.pins if by_claim else ()
+    for gpus, container in admission.containers():
+        pins = gpus.pins if by_claim else ()
         wanted = ({"name": dra.claim_name(uuid)} for uuid in pins)
         manifest.reconcile(container, ("resources", "claims"), wanted, _ours)
         if pins:
-            record[ask.container] = ",".join(pins)
-            for resource in ask.limits:
+            record[gpus.container] = ",".join(pins)
+            for resource in gpus.limits:
                 manifest.erase(container, ("resources", "limits", resource))
                 manifest.erase(container, ("resources", "requests", resource))
 
     if record:
-        manifest.write(case.manifest, RECORD, msgspec.json.encode(record).decode())
-        manifest.write(case.manifest, LABEL, "true")
+        manifest.write(admission.manifest, RECORD, msgspec.json.encode(record).decode())
+        manifest.write(admission.manifest, LABEL, "true")
     else:
-        manifest.erase(case.manifest, RECORD)
-        manifest.erase(case.manifest, LABEL)
+        manifest.erase(admission.manifest, RECORD)
+        manifest.erase(admission.manifest, LABEL)
 
 
 def _ours(entry: Json) -> bool:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from gpupin.model import keys
-from gpupin.model.pods import Ask
+from gpupin.model.requests import ContainerGpus
 from gpupin.settings import Injection
 from gpupin.sources.kube import Json
-from webhook.case import Case
+from webhook.admission import Admission
 from webhook.edits import manifest
 from webhook.edits.variable import inline_references, remove_variable, set_variable
 
@@ -17,41 +17,45 @@ NRI_KIND = "k8s.device-plugin.nvidia.com/gpu="
 CDI_RUNTIME_CLASS = "nvidia"
 
 
-def inject(case: Case) -> None:
-    if not case.pins:
+def inject(admission: Admission) -> None:
+    if not admission.pins:
         return
-    injection = case.injection
-    for ask, container in case.containers():
-        if ask.pins:
-            if ask.variable.uuids and injection is not Injection.ENV:
-                inline_references(container, ",".join(ask.pins))
-            _inject(case, ask, container)
+    injection = admission.injection
+    for gpus, container in admission.containers():
+        if gpus.pins:
+            if gpus.variable.uuids and injection is not Injection.ENV:
+                inline_references(container, ",".join(gpus.pins))
+            _inject(admission, gpus, container)
 
-    runtime_class = case.settings.runtime_class
+    runtime_class = admission.settings.runtime_class
     if injection is Injection.CDI:
         runtime_class = runtime_class or CDI_RUNTIME_CLASS
     if runtime_class and injection in (Injection.ENV, Injection.CDI):
-        case.spec["runtimeClassName"] = case.spec.get("runtimeClassName") or runtime_class
+        admission.spec["runtimeClassName"] = admission.spec.get("runtimeClassName") or runtime_class
 
 
-def _inject(case: Case, ask: Ask, container: Json) -> None:
-    if ask.annotation_key and ask.annotation.uuids:
-        key = ("metadata", "annotations", ask.annotation_key)
-        if case.injection is Injection.DRA:
-            manifest.erase(case.manifest, key)
+def _inject(admission: Admission, gpus: ContainerGpus, container: Json) -> None:
+    if gpus.annotation_key and gpus.annotation.uuids:
+        key = ("metadata", "annotations", gpus.annotation_key)
+        if admission.injection is Injection.DRA:
+            manifest.erase(admission.manifest, key)
         else:
-            manifest.write(case.manifest, key, qualified(ask.annotation.text.split(","), NRI_KIND))
+            manifest.write(
+                admission.manifest, key, qualified(gpus.annotation.text.split(","), NRI_KIND)
+            )
 
-    match case.injection:
+    match admission.injection:
         case Injection.ENV:
-            set_variable(container, ask.variable.text if ask.variable.uuids else ",".join(ask.pins))
+            set_variable(
+                container, gpus.variable.text if gpus.variable.uuids else ",".join(gpus.pins)
+            )
         case Injection.CDI:
-            set_variable(container, qualified(ask.pins, CDI_KIND))
+            set_variable(container, qualified(gpus.pins, CDI_KIND))
         case Injection.NRI:
-            if not ask.annotation.uuids:
-                name = f"{keys.NRI_ANNOTATION}/container.{ask.container}"
-                value = qualified(ask.pins, NRI_KIND)
-                manifest.write(case.manifest, ("metadata", "annotations", name), value)
+            if not gpus.annotation.uuids:
+                name = f"{keys.NRI_ANNOTATION}/container.{gpus.container}"
+                value = qualified(gpus.pins, NRI_KIND)
+                manifest.write(admission.manifest, ("metadata", "annotations", name), value)
             set_variable(container, "void")  # unset, it would leave an image's `all` in force
         case Injection.DRA:
             remove_variable(container)

@@ -2,15 +2,15 @@
 
 from gpupin.model import keys
 from gpupin.sources.kube import Json
-from webhook.case import Case
+from webhook.admission import Admission
 from webhook.edits import manifest
 
 TOLERATION = {"key": keys.GPU_TAINT, "operator": "Exists", "effect": "NoSchedule"}
 
 
-def tolerate(case: Case) -> None:
-    if case.pins and not any(map(_covers_the_taint, case.spec.get("tolerations") or ())):
-        manifest.extend(case.spec, ["tolerations"], [dict(TOLERATION)])
+def tolerate(admission: Admission) -> None:
+    if admission.pins and not any(map(_covers_the_taint, admission.spec.get("tolerations") or ())):
+        manifest.extend(admission.spec, ["tolerations"], [dict(TOLERATION)])
 
 
 def _covers_the_taint(toleration: Json) -> bool:

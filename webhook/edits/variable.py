@@ -3,29 +3,29 @@
 import re
 
 from gpupin.model import keys
-from gpupin.model.pods import Ask
-from gpupin.model.selection import Kind
+from gpupin.model.device_list import Kind
+from gpupin.model.requests import ContainerGpus
 from gpupin.sources.kube import Json
-from webhook.case import Case
+from webhook.admission import Admission
 from webhook.edits import manifest
 
 _REFERENCE = re.compile(rf"\$\$|\$\({keys.VISIBLE_DEVICES}\)")
 
 
-def settle_variables(case: Case) -> None:
-    for ask, container in case.containers():
-        settle_variable(ask, container, isolated=case.namespace.isolated)
+def finalize_variables(admission: Admission) -> None:
+    for gpus, container in admission.containers():
+        finalize_variable(gpus, container, isolated=admission.namespace.isolated)
 
 
-def settle_variable(ask: Ask, container: Json, *, isolated: bool) -> None:
+def finalize_variable(gpus: ContainerGpus, container: Json, *, isolated: bool) -> None:
     """Leave nothing to be decided after admission, by an image or by an edited annotation."""
     is_set = any(map(_is_the_variable, container.get("env") or ()))
-    counts = ask.limits and not ask.pins  # the device plugin sets its variable
-    text = ask.variable.text
-    is_known = ask.variable.kind is Kind.NOTHING or (text and "$" not in text)
-    if isolated and not is_set and not counts:
+    has_request = gpus.limits and not gpus.pins  # the device plugin sets its variable
+    text = gpus.variable.text
+    is_known = gpus.variable.kind is Kind.NOTHING or (text and "$" not in text)
+    if isolated and not is_set and not has_request:
         set_variable(container, "void")
-    elif is_known and not ask.pins:
+    elif is_known and not gpus.pins:
         set_variable(container, text)
 
 

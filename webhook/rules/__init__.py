@@ -1,1 +1,1 @@
-"""Each rule is a pure function from a case to its objections."""
+"""Each rule is a pure function from an admission to its objections."""

@@ -2,49 +2,40 @@
 
 from collections.abc import Iterator
 
-from gpupin.model.nodes import Device, Node
-from webhook.case import Case, Objection, container, refuse
-from webhook.rules.hints import LIST_THEM, did_you_mean
+from gpupin.model.allocate.availability import why_not_pinnable
+from gpupin.model.nodes import Node
+from webhook.admission import Admission, Objection, container, refuse
+from webhook.rules.hints import did_you_mean
 from webhook.rules.well_formed import MAX_PINS
 
 
-def the_node_of(case: Case) -> Node | None:
-    homes = [case.homes(uuid) for uuid in case.demand.pins]
-    names = {node.name for nodes in homes for node in nodes}
-    return homes[0][0] if len(names) == 1 and all(homes) else None
+def node_with_all_pins(admission: Admission) -> Node | None:
+    found = [admission.nodes_with(uuid) for uuid in admission.demand.pins]
+    names = {node.name for nodes in found for node in nodes}
+    return found[0][0] if len(names) == 1 and all(found) else None
 
 
-def devices_exist(case: Case) -> Iterator[Objection]:
-    pinners = {uuid: ask for ask in reversed(case.asks) for uuid in ask.pins}
+def devices_exist(admission: Admission) -> Iterator[Objection]:
+    pinned_by = {uuid: gpus for gpus in reversed(admission.container_gpus) for uuid in gpus.pins}
     first_on: dict[str, str] = {}
-    for uuid in case.demand.pins[:MAX_PINS]:
-        pins = f"{container(pinners[uuid])} pins {uuid}"
-        match case.homes(uuid):
+    for uuid in admission.demand.pins[:MAX_PINS]:
+        pins = f"{container(pinned_by[uuid])} pins {uuid}"
+        match admission.nodes_with(uuid):
             case []:
-                yield refuse(f"{pins}, which no node has.\n{did_you_mean(case, [uuid])}")
+                yield refuse(f"{pins}, which no node has", did_you_mean(admission, [uuid]))
             case [node]:
                 first_on.setdefault(node.name, uuid)
-                device = node.devices[uuid]
-                if bar := node.bar_to_pinning(device, case.namespace.name):
-                    yield refuse(
-                        f"{pins} on {node.name}, which is {bar}.\n{_instead(node, device)}"
-                    )
+                if refusal := why_not_pinnable(node, node.devices[uuid], admission.namespace.name):
+                    yield refuse(f"{pins} on {node.name}, which is {refusal.cause}", refusal.remedy)
             case nodes:
                 names = " and ".join(sorted(node.name for node in nodes))
                 yield refuse(
-                    f"{pins}, which nodes {names} both claim to have.\n"
-                    "Ask an admin to remove the stale node or label; gpupin doctor shows which."
+                    f"{pins}, which nodes {names} both claim to have",
+                    "Ask an admin to remove the stale node or label; gpupin doctor shows which.",
                 )
     if len(first_on) > 1:
         places = "; ".join(f"{uuid} is on {name}" for name, uuid in first_on.items())
         yield refuse(
-            f"the pod pins devices on different nodes: {places}.\n"
-            "A pod runs on one node, so pin devices of one node or split the pod."
+            f"the pod pins devices on different nodes: {places}",
+            "A pod runs on one node, so pin devices of one node or split the pod.",
         )
-
-
-def _instead(node: Node, device: Device) -> str:
-    slices = [other.uuid for other in node.devices.values() if other.parent == device.uuid]
-    if slices and not device.lost:
-        return f"Pin one of its slices: {', '.join(slices)}"
-    return f"Pin another device, or ask an admin. {LIST_THEM}"

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from gpupin.settings import Injection
-from webhook.case import Case, Objection, container, refuse
+from webhook.admission import Admission, Objection, container, refuse
 
 MAX_NAME = 63 - len("container.")
 
 
-def name_fits(case: Case) -> Iterator[Objection]:
-    for ask in case.asks if case.injection is Injection.NRI else ():
-        if ask.pins and not ask.annotation.uuids and len(ask.container) > MAX_NAME:
+def name_fits(admission: Admission) -> Iterator[Objection]:
+    for gpus in admission.container_gpus if admission.injection is Injection.NRI else ():
+        if gpus.pins and not gpus.annotation.uuids and len(gpus.container) > MAX_NAME:
             yield refuse(
-                f"{container(ask)} pins a device, but its name is too long for NVIDIA's NRI "
-                f"annotation.\nShorten it to {MAX_NAME} characters."
+                f"{container(gpus)} pins a device, but its name is too long for NVIDIA's NRI "
+                "annotation",
+                f"Shorten it to {MAX_NAME} characters.",
             )

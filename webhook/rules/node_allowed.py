@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping
 from gpupin.model.nodes import Node
 from gpupin.model.text import printable
 from gpupin.sources.kube import Json
-from webhook.case import Case, Objection, refuse
+from webhook.admission import Admission, Objection, refuse
 from webhook.edits.manifest import node_terms
 
 
-def node_allowed(case: Case) -> Iterator[Objection]:
-    if case.node and (constraint := ruled_out_by(case.spec, case.node)):
+def node_allowed(admission: Admission) -> Iterator[Objection]:
+    if admission.node and (constraint := ruled_out_by(admission.spec, admission.node)):
         yield refuse(
-            f"the pod pins {case.pins[0]}, which is on {case.node.name}, but its {constraint} "
-            f"rules that node out.\nRemove that constraint: the pin finds the node by itself."
+            f"the pod pins {admission.pins[0]}, which is on {admission.node.name}, "
+            f"but its {constraint} rules that node out",
+            "Remove that constraint: the pin finds the node by itself.",
         )
 
 
@@ -32,12 +33,12 @@ def ruled_out_by(spec: Json, node: Node) -> str | None:
 
 def _term_matches(term: Json, node: Node) -> bool:
     fields = {"metadata.name": node.name}
-    results = [_holds(each, node.labels) for each in term.get("matchExpressions") or ()]
-    results += [_holds(each, fields) for each in term.get("matchFields") or ()]
+    results = [_matches(each, node.labels) for each in term.get("matchExpressions") or ()]
+    results += [_matches(each, fields) for each in term.get("matchFields") or ()]
     return bool(results) and all(results)
 
 
-def _holds(requirement: Json, labels: Mapping[str, str]) -> bool:
+def _matches(requirement: Json, labels: Mapping[str, str]) -> bool:
     value, values = labels.get(requirement.get("key", "")), requirement.get("values") or []
     match requirement.get("operator"):
         case "In":

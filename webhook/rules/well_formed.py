@@ -3,41 +3,44 @@
 from collections.abc import Iterator
 
 from gpupin.model import keys
-from gpupin.model.pods import Ask
-from gpupin.model.selection import Kind, Selection
+from gpupin.model.device_list import DeviceList, Kind
+from gpupin.model.requests import ContainerGpus
 from gpupin.model.text import quoted
 from gpupin.sources.pods import STRATEGIES
-from webhook.case import Case, Objection, container, refuse, warn
+from webhook.admission import Admission, Objection, container, refuse, warn
 from webhook.rules.hints import did_you_mean
 
 MAX_PINS = 128  # sixteen GPUs of seven slices each fit
 
 
-def lists_of(ask: Ask) -> Iterator[tuple[str, Selection]]:
-    yield keys.VISIBLE_DEVICES, ask.variable
-    if ask.annotation_key:
-        yield f"annotation {ask.annotation_key}", ask.annotation
+def lists_of(gpus: ContainerGpus) -> Iterator[tuple[str, DeviceList]]:
+    yield keys.VISIBLE_DEVICES, gpus.variable
+    if gpus.annotation_key:
+        yield f"annotation {gpus.annotation_key}", gpus.annotation
 
 
-def lists_parse(case: Case) -> Iterator[Objection]:
-    if len(case.demand.pins) > MAX_PINS:
-        yield refuse(f"the pod pins over {MAX_PINS} devices, more than one node has.")
-    for ask in case.asks:
-        for name, selection in lists_of(ask):
-            if selection.kind is Kind.INVALID:
-                hint = did_you_mean(case, selection.attempts[:MAX_PINS])
-                yield refuse(f"{container(ask)}: {name} {selection.cause}.\n{hint}")
-        variable, annotation = set(ask.variable.uuids), set(ask.annotation.uuids)
+def lists_parse(admission: Admission) -> Iterator[Objection]:
+    if len(admission.demand.pins) > MAX_PINS:
+        yield refuse(
+            f"the pod pins over {MAX_PINS} devices, more than one node has", "Split the pod."
+        )
+    for gpus in admission.container_gpus:
+        for name, devices in lists_of(gpus):
+            if devices.kind is Kind.INVALID:
+                hint = did_you_mean(admission, devices.attempts[:MAX_PINS])
+                yield refuse(f"{container(gpus)}: {name} {devices.cause}", hint)
+        variable, annotation = set(gpus.variable.uuids), set(gpus.annotation.uuids)
         if variable and annotation and variable != annotation:
             yield refuse(
-                f"{container(ask)} pins different devices in {keys.VISIBLE_DEVICES} and in "
-                f"annotation {ask.annotation_key}.\nRemove one of the two."
+                f"{container(gpus)} pins different devices in {keys.VISIBLE_DEVICES} and in "
+                f"annotation {gpus.annotation_key}",
+                "Remove one of the two.",
             )
 
 
-def annotations_parse(case: Case) -> Iterator[Objection]:
+def annotations_parse(admission: Admission) -> Iterator[Objection]:
     for key, allowed in ((keys.SHARE, ("true", "false")), (keys.STRATEGY, tuple(STRATEGIES))):
-        value = case.pod.annotations.get(key)
+        value = admission.pod.annotations.get(key)
         if value is not None and value not in allowed:
             choices = " or ".join(map(quoted, allowed))
             yield warn(f"annotation {key} is {quoted(value)} and has no effect; use {choices}")

@@ -16,10 +16,14 @@ c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' &&
 
 {{/* CEL: pod or template p asks for GPUs, or carries something that only the webhook may write. */}}
 {{- define "gpupin.cel.usesGpus" -}}
+{{- $names := list "nvidia.com/gpu" "nvidia.com/gpu.shared" "gpupin.io/managed" }}
+{{- range .Values.gpuResources }}
+{{- $names = append $names (splitList "=" . | first | trim) }}
+{{- end -}}
 (p.?spec.?containers.orValue([]) + p.?spec.?initContainers.orValue([])).exists(c,
   {{- include "gpupin.cel.setsVariable" . | nindent 2 }} ||
   c.?resources.?limits.orValue({}).exists(k, string(c.resources.limits[k]) != '0' &&
-    (k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared', 'gpupin.io/managed'] ||
+    (k in {{ toJson $names }} ||
       k.startsWith('nvidia.com/mig-')))) ||
 p.?metadata.?labels.orValue({}).exists(k, {{ include "gpupin.cel.isPinLabel" . }}) ||
 p.?metadata.?annotations.orValue({}).exists(k, {{ include "gpupin.cel.isPinAnnotation" . }}) ||
@@ -72,8 +76,26 @@ namespaceSelector:
           ? object.spec.?ephemeralContainers.orValue([]).exists(c,
               {{- include "gpupin.cel.setsVariable" $ | nindent 14 }})
           : [object].exists(p,
-              {{- include "gpupin.cel.usesGpus" $ | nindent 14 }})
+              {{- include "gpupin.cel.usesGpus" (first $) | nindent 14 }})
     {{- end }}
+{{- end }}
+{{- if eq (index . 1) "mutate" }}
+# Such a name may be a renamed GPU, which only the webhook can tell. It may also be a network
+# card, and that pod must not depend on the webhook.
+- name: other-resources.gpupin.io
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  {{- include "gpupin.webhookEntry" (append . "NotIn") | nindent 2 }}
+  rules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    - name: has-another-nvidia-resource
+      expression: |-
+        (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(k,
+            k.startsWith('nvidia.com/') && string(c.resources.limits[k]) != '0')) &&
+        ![object].exists(p,
+          {{- include "gpupin.cel.usesGpus" (first .) | nindent 10 }})
 {{- end }}
 {{- end }}
 

@@ -10,6 +10,7 @@
   "INJECTION" .Values.injection
   "RUNTIME_CLASS" .Values.runtimeClass
   "MIXING" .Values.mixing
+  "GPU_RESOURCE" (join "\n" .Values.gpuResources)
   "STRATEGY" .Values.strategy
   "REFRESH_SECONDS" (toJson .Values.refreshSeconds)
   "MAX_LAG_SECONDS" (toJson .Values.maxLagSeconds)

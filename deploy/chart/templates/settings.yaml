@@ -15,6 +15,7 @@ metadata:
   {{- include "gpupin.metadata" (list . "settings") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpupin], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpupin-holds], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,21 +5,34 @@ from enum import StrEnum
 
 from msgspec import field
 
-from gpupin.model.account import Account, Load, Tally, Use
-from gpupin.model.nodes import Device, Node
+from gpupin.model.allocate.availability import free_replicas, obstacle, spare
+from gpupin.model.allocate.refusals import Code
+from gpupin.model.devices import DeviceState, Load
+from gpupin.model.node_state import NodeState, ResourceState
 from gpupin.model.reports.view import Row, View
 
 
 class State(StrEnum):
     FREE = "free"
     PINNED = "pinned"
-    COUNTED = "counted"
-    MAYBE_COUNTED = "maybe-counted"  # idle, on a node where some count's devices are not known
-    FOREIGN = "foreign"
+    COUNTED = "counted"  # held by an ordinary pod
+    MAYBE_COUNTED = "maybe-counted"  # idle, but some ordinary pod's devices are not known
+    FOREIGN = "foreign"  # in outside use
     CORDONED = "cordoned"
     RESERVED = "reserved"
     LOST = "lost"
     SPLIT = "split"
+    FAULTY = "faulty"
+
+
+_STATES = {
+    Code.LOST: State.LOST,
+    Code.SPLIT: State.SPLIT,
+    Code.FAULTY: State.FAULTY,
+    Code.PINNED: State.PINNED,
+    Code.IN_USE: State.COUNTED,
+    Code.OUTSIDE_USE: State.FOREIGN,
+}
 
 
 class GpuRow(Row):
@@ -37,30 +50,18 @@ class GpuRow(Row):
     percent: float | None
     memory_used_mib: float | None = field(name="memoryUsedMiB")
     memory_mib: int | None = field(name="memoryMiB")
+    hidden: str | None  # why the node's relay hides it from the kubelet
 
 
 def gpu_rows(view: View) -> Iterator[GpuRow]:
-    for account in view.accounts():
-        rows = {row.uuid: row for row in _rows_of(view, account)}
-        yield from sorted(rows.values(), key=lambda row: (row.index or 0, bool(row.parent)))
+    for state in view.states():
+        resources = {d.uuid: found for found in state.resources.values() for d in found.devices}
+        rows = [_row(view, state, d, resources.get(d.uuid)) for d in state.devices.values()]
+        yield from sorted(rows, key=lambda row: (row.index or 0, bool(row.parent)))
 
 
-def _rows_of(view: View, account: Account) -> Iterator[GpuRow]:
-    node = account.node
-    for device in node.devices.values():
-        if device.split:
-            yield _row(view, node, device, State.LOST if device.lost else State.SPLIT)
-    for tally in account.tallies.values():
-        for use in tally.uses:
-            row = _row(view, node, use.device, _state(node, tally, use))
-            row.resource = tally.pool.resource
-            row.holders = [
-                p.ref if view.may_see(p.namespace) else None for p in use.pins + use.counts
-            ]
-            yield row
-
-
-def _row(view: View, node: Node, device: Device, state: State) -> GpuRow:
+def _row(view: View, state: NodeState, each: DeviceState, found: ResourceState | None) -> GpuRow:
+    node, device = state.node, each.device
     reading = view.readings(node.name).get(device.series)
     namespaces = node.reserved_for(device)
     return GpuRow(
@@ -70,28 +71,26 @@ def _row(view: View, node: Node, device: Device, state: State) -> GpuRow:
         model=device.model or (reading.model if reading else None) or node.product,
         parent=device.parent,
         profile=device.profile,
-        resource=None,
-        state=state,
-        holders=[],
+        resource=found.resource.name if found else None,
+        state=_state(state, each, found),
+        holders=[pod.ref if view.may_see(pod.namespace) else None for pod in each.holders],
         cordoned=node.is_cordoned(device),
         reserved_for=None if namespaces is None else list(filter(view.may_see, namespaces)),
         percent=reading.percent if reading else None,
         memory_used_mib=reading.memory_mib if reading else None,
         memory_mib=device.memory_mib,
+        hidden=each.holding.hidden_because,
     )
 
 
-def _state(node: Node, tally: Tally, use: Use) -> State:
-    if use.device.lost:
-        return State.LOST
-    if use.pins:
-        return State.PINNED
-    if use.counted or use.load is Load.COUNT:
-        return State.COUNTED
-    if use.load is Load.FOREIGN:
-        return State.FOREIGN
-    if use.withheld:
-        return State.CORDONED if node.is_cordoned(use.device) else State.RESERVED
-    if sum(amount for _, amount in tally.unlocated) > sum(u.load is Load.COUNT for u in tally.uses):
-        return State.MAYBE_COUNTED if tally.spare else State.COUNTED
+def _state(state: NodeState, each: DeviceState, found: ResourceState | None) -> State:
+    if code := obstacle(each):
+        return _STATES[code]
+    if each.restricted:
+        return State.CORDONED if state.node.is_cordoned(each.device) else State.RESERVED
+    if found and found.unlocated_pods:
+        explained = sum(other.load is Load.REQUEST for other in found.devices)
+        if sum(count for _, count in found.unlocated_pods) > explained:
+            some_are_free = spare(found, free_replicas(found)) > 0
+            return State.MAYBE_COUNTED if some_are_free else State.COUNTED
     return State.FREE

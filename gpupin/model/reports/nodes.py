@@ -2,8 +2,18 @@
 
 from collections.abc import Iterator
 
-from gpupin.model.account import Account, Tally
+from gpupin.model.allocate.kubelet import is_closed
+from gpupin.model.allocate.refusals import Code
+from gpupin.model.devices import Load
+from gpupin.model.free_count import free_count, refusal_of
+from gpupin.model.node_state import NodeState, ResourceState
 from gpupin.model.reports.view import Row, View
+from gpupin.model.resources import Source
+
+_HELD = {
+    Code.HELD_FOR_PIN: "kept for a waiting pin",
+    Code.HELD_FOR_PREEMPTOR: "kept for a pod that others are evicted for",
+}
 
 
 class NodeRow(Row):
@@ -11,45 +21,56 @@ class NodeRow(Row):
     resource: str
     model: str | None
     total: int
-    counted: int
+    counted: int  # requested by pods
     pinned: int
     withheld: int  # cordoned or reserved
     lost: int
-    foreign: int
+    foreign: int  # in outside use
     free: int
     measured: bool
     reading_age_seconds: float | None
-    closed: str | None  # why it takes no counts, whatever is idle
+    closed: str | None  # why it takes no requests, whatever is idle
     unavailable: str | None  # why an ordinary GPU pod is not scheduled here
+    relay: bool  # whether a relay reports its holders, and hides devices from the kubelet
+    faulty: int  # reported Unhealthy by the device plugin; known only with a relay
 
 
 def node_rows(view: View) -> Iterator[NodeRow]:
-    kept = view.kept()
-    for account in view.accounts():
-        for resource, tally in sorted(account.tallies.items()):
-            yield _row(view, account, tally, (account.node.name, resource) in kept)
+    for state in view.states():
+        for _, found in sorted(state.resources.items()):
+            yield _row(view, state, found)
 
 
-def _row(view: View, account: Account, tally: Tally, kept: bool) -> NodeRow:
-    node, pool = account.node, tally.pool
+def _row(view: View, state: NodeState, found: ResourceState) -> NodeRow:
+    node, resource, replicas = state.node, found.resource, found.resource.replicas
     readings = view.readings(node.name)
-    sampled = [readings[d.series].sampled_at for d in pool.devices if d.series in readings]
-    models = sorted({device.model for device in pool.devices if device.model})
-    present = [use for use in tally.uses if not use.device.lost]
-    closed = "has a pinned, reserved or cordoned GPU" if tally.closed else None
+    sampled = [readings[d.series].sampled_at for d in resource.devices if d.series in readings]
+    models = sorted({device.model for device in resource.devices if device.model})
+    present = [each for each in found.devices if not each.device.lost]
+    free = 0 if node.out_of_service else free_count(state, resource.name)
     return NodeRow(
         name=node.name,
-        resource=pool.resource,
+        resource=resource.name,
         model=" + ".join(models) or node.product,
-        total=pool.size * pool.replicas,
-        counted=tally.requested,
-        pinned=sum(bool(use.pins) for use in present) * pool.replicas,
-        withheld=sum(use.withheld and not use.pins for use in present) * pool.replicas,
-        lost=(len(tally.uses) - len(present)) * pool.replicas,
-        foreign=0 if pool.time_shared else tally.foreign,
-        free=0 if kept else tally.free,
-        measured=tally.measured,
+        total=resource.total,
+        # A claim holds a device without a limit.
+        counted=found.requested or sum(each.held_by_request for each in present),
+        pinned=sum(bool(each.pins) for each in present) * replicas,
+        withheld=sum(each.restricted and not each.pins for each in present) * replicas,
+        lost=(len(found.devices) - len(present)) * replicas,
+        foreign=0 if resource.time_shared else sum(each.load is Load.OUTSIDE for each in present),
+        free=free,
+        measured=found.measured,
         reading_age_seconds=round(max(0, view.now - min(sampled)), 1) if sampled else None,
-        closed=closed or ("kept for a waiting pin" if kept else None),
+        closed=None if free else _why_closed(state, found),
         unavailable=node.unavailable,
+        relay=resource.source is Source.RELAY,
+        faulty=sum(each.holding.faulty for each in present) * replicas,
     )
+
+
+def _why_closed(state: NodeState, found: ResourceState) -> str | None:
+    if is_closed(state, found):
+        return "has a pinned, reserved or cordoned GPU"
+    refusal = refusal_of(state, found.resource.name, 1)
+    return _HELD.get(refusal.code) if refusal else None

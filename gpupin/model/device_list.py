@@ -26,7 +26,7 @@ class Kind(Enum):
     INVALID = auto()
 
 
-class Selection(Struct, frozen=True):
+class DeviceList(Struct, frozen=True):
     kind: Kind
     text: str = ""  # for pins, the clean form
     uuids: tuple[str, ...] = ()
@@ -34,12 +34,12 @@ class Selection(Struct, frozen=True):
     attempts: tuple[str, ...] = ()  # the parts of an invalid list that were meant as UUIDs
 
 
-UNSET = Selection(Kind.UNSET)
+UNSET = DeviceList(Kind.UNSET)
 
 
-def parse(text: str) -> Selection:
+def parse(text: str) -> DeviceList:
     if len(text) > MAX_CHARACTERS:
-        return Selection(Kind.INVALID, cause=f"is longer than {MAX_CHARACTERS} characters")
+        return DeviceList(Kind.INVALID, cause=f"is longer than {MAX_CHARACTERS} characters")
     pins: dict[str, str] = {}
     keywords, unchecked = [], []
     for item in filter(None, map(str.strip, text.split(","))):
@@ -60,14 +60,14 @@ def parse(text: str) -> Selection:
             if keywords
             else f"has {quoted(unchecked[0])} among its UUIDs, which may be any device"
         )
-        return Selection(Kind.INVALID, text, cause=cause, attempts=tuple(pins))
+        return DeviceList(Kind.INVALID, text, cause=cause, attempts=tuple(pins))
     if pins:
-        return Selection(Kind.PINS, ",".join(pins.values()), tuple(pins))
+        return DeviceList(Kind.PINS, ",".join(pins.values()), tuple(pins))
     if "all" in keywords:
-        return Selection(Kind.ALL, text)
+        return DeviceList(Kind.ALL, text)
     if unchecked:
-        return Selection(Kind.UNCHECKED, text, cause=f"names {quoted(unchecked[0])}, not a UUID")
-    return Selection(Kind.NOTHING, text)
+        return DeviceList(Kind.UNCHECKED, text, cause=f"names {quoted(unchecked[0])}, not a UUID")
+    return DeviceList(Kind.NOTHING, text)
 
 
 def _selects_without_uuid(name: str, *, is_cdi: bool) -> bool:
@@ -79,7 +79,7 @@ def _selects_without_uuid(name: str, *, is_cdi: bool) -> bool:
     return is_cdi and not re.search(r"GPU-|MIG-|\$", name.upper()) and len(name) < 32
 
 
-def _invalid(text: str, item: str) -> Selection:
+def _invalid(text: str, item: str) -> DeviceList:
     found = uuids.HEX_UUID.findall(item)
     if "$" in item:
         cause = "a variable that nothing expands (Kubernetes expands only $(NAME), if set earlier)"
@@ -93,7 +93,7 @@ def _invalid(text: str, item: str) -> Selection:
         cause = "a shortened UUID, which the runtime does not accept"
     else:
         cause = "not a device UUID"
-    return Selection(
+    return DeviceList(
         Kind.INVALID,
         text,
         cause=f"has {quoted(item)}, which is {cause}",

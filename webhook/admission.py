@@ -1,4 +1,4 @@
-"""All that a rule or an edit may know of a pod."""
+"""One pod's admission: all that a rule or an edit may know."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from gpupin.model import keys
+from gpupin.model.holders.claims import can_claim
 from gpupin.model.nodes import Node
-from gpupin.model.pods import Ask, Demand
+from gpupin.model.requests import ContainerGpus, Demand
 from gpupin.model.text import quoted
 from gpupin.settings import AdmissionSettings, Injection
 from gpupin.sources.kube import Json
@@ -36,37 +37,46 @@ class Namespace(NamedTuple):
 class Devices(Protocol):
     def pinnable_on(self, uuid: str) -> list[Node]: ...
 
+    def is_gpu_resource(self, name: str) -> bool: ...
+
     def nearest(self, text: str) -> str | None:
         """The real UUID that a mistyped or shortened one most likely means."""
 
 
 class Objection(NamedTuple):
-    message: str
-    fatal: bool
+    """A reason to refuse the pod, or to warn its author."""
+
+    cause: str
+    remedy: str
+    refuses: bool
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause}\n{self.remedy}" if self.remedy else self.cause
 
 
-def refuse(message: str) -> Objection:
-    return Objection(message, fatal=True)
+def refuse(cause: str, remedy: str) -> Objection:
+    return Objection(f"{cause}.", remedy, refuses=True)
 
 
 def warn(message: str) -> Objection:
-    return Objection(message, fatal=False)
+    return Objection(message, "", refuses=False)
 
 
-def container(ask: Ask) -> str:
-    return f"container {quoted(ask.container)}"
+def container(gpus: ContainerGpus) -> str:
+    return f"container {quoted(gpus.container)}"
 
 
 @dataclass
-class Case:
+class Admission:
     manifest: Json  # a copy, for the edits to change
     pod: WirePod
-    asks: list[Ask]
+    container_gpus: list[ContainerGpus]
     demand: Demand
     namespace: Namespace
     settings: AdmissionSettings
     devices: Devices
-    node: Node | None = None  # where its pins lead, if they lead anywhere
+    node: Node | None = None  # the one that has all of its pinned devices, if there is one
     refused: bool = False  # in `warn` mode it is admitted all the same
 
     @property
@@ -76,7 +86,7 @@ class Case:
 
     @property
     def pins(self) -> tuple[str, ...]:
-        """The pins to act on."""
+        """The pins to act on: none, unless one node has them all."""
         return self.demand.pins if self.node else ()
 
     @property
@@ -84,14 +94,14 @@ class Case:
         """A cluster may have both kinds of node, and a claim works only where a driver runs."""
         if self.settings.injection is not Injection.DRA:
             return self.settings.injection
-        offered = self.node and all(self.node.devices[uuid].dra_name for uuid in self.pins)
+        offered = self.node and all(can_claim(self.node.devices[uuid]) for uuid in self.pins)
         return Injection.DRA if offered else Injection.ENV
 
-    def homes(self, uuid: str) -> list[Node]:
+    def nodes_with(self, uuid: str) -> list[Node]:
         by_claim = self.settings.injection is Injection.DRA
         nodes = self.devices.pinnable_on(uuid)
         return [node for node in nodes if by_claim or node.devices[uuid].labelled]
 
-    def containers(self) -> list[tuple[Ask, Json]]:
+    def containers(self) -> list[tuple[ContainerGpus, Json]]:
         manifests = (self.spec.get("initContainers") or []) + (self.spec.get("containers") or [])
-        return list(zip(self.asks, manifests, strict=True))
+        return list(zip(self.container_gpus, manifests, strict=True))

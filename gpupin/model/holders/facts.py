@@ -1,0 +1,20 @@
+"""What the watches and Prometheus have told of one node."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpupin.model.holders.load_history import LoadHistory
+from gpupin.model.nodes import Node
+from gpupin.model.pods import Pod
+
+
+@dataclass(slots=True)
+class NodeFacts:
+    history: LoadHistory
+    node: Node | None = None  # pods can be seen before their node, and outlive it
+    pods: dict[str, Pod] = field(default_factory=dict)  # bound or booked, by UID
+    # The UIDs of the pods that use each claimed device, by the device's UUID.
+    claimed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def pods_with(self, uids: tuple[str, ...]) -> tuple[Pod, ...]:
+        return tuple(self.pods[uid] for uid in uids if uid in self.pods)

@@ -1,0 +1,98 @@
+"""Holders inferred from Prometheus, for devices that the kubelet hands out unseen.
+
+This also tells outside use from the load of pods, on every kind of node.
+"""
+
+from collections.abc import Collection, Iterable
+
+from gpupin.model.devices import Device, DeviceState, Holding, Load
+from gpupin.model.holders.facts import NodeFacts
+from gpupin.model.holders.load_history import LoadHistory
+from gpupin.model.pods import Pod
+from gpupin.model.resources import Resource
+
+# Ordinary pods with the number of their devices that are not known, the first bound first.
+Unlocated = tuple[tuple[Pod, int], ...]
+
+# Nothing keeps the kubelet from any device here, and a held one can come free at any moment.
+NOT_NAMED = Holding(exposed=True)
+
+
+def holdings(facts: NodeFacts, resource: Resource) -> dict[str, Holding]:
+    """From the pod labels that dcgm-exporter puts on a device's series."""
+    history, found = facts.history, {}
+    by_name = {p.ref: p for p in facts.pods.values() if resource.name in dict(p.demand.requested)}
+    for device in resource.devices:
+        found[device.uuid] = NOT_NAMED
+        if by_name and (reading := history.readings.get(device.series)):
+            # A pod bound after the reading may only share the name of the one that is meant.
+            not_before = reading.not_before(history.settings)
+            named = (by_name[ref] for ref in reading.pods if ref in by_name)
+            if pods := tuple(pod for pod in named if pod.bound_at <= not_before):
+                found[device.uuid] = Holding(pods, len(pods), exposed=True)
+    return found
+
+
+def explain_load(
+    history: LoadHistory,
+    devices: Iterable[Device],
+    held: Collection[str],
+    unlocated: Iterable[tuple[Resource, Unlocated]],
+) -> dict[str, Load]:
+    """The load of each series, given the series of the devices that are known to be held."""
+    loads, unexplained = {}, set()
+    for device in devices:
+        series = device.series
+        if series not in history.busy:
+            loads[series] = Load.IDLE if series in history.readings else Load.UNKNOWN
+        elif series in held or device.lost:  # a lost device's last reading says nothing of now
+            loads[series] = Load.HOLDER
+        else:
+            loads[series] = Load.OUTSIDE
+            unexplained.add(series)
+    for series in history.stale_load(unexplained):
+        loads[series] = Load.STALE
+        unexplained.remove(series)
+    for resource, pods in unlocated if unexplained else ():
+        for series in _caused_by(pods, resource, unexplained, history):
+            loads[series] = Load.REQUEST
+            unexplained.remove(series)
+    return loads
+
+
+def _caused_by(
+    pods: Unlocated, resource: Resource, busy: Collection[str], history: LoadHistory
+) -> list[str]:
+    """Match the oldest load with the first pod bound, which explains the most devices."""
+    candidates = {device.series for device in resource.devices if device.series in busy}
+    bind_times = [pod.bound_at for pod, count in pods for _ in range(min(count, len(candidates)))]
+    explained: list[str] = []
+    for latest, series in sorted((history.latest_bind_time(s), s) for s in candidates):
+        if len(explained) < len(bind_times) and bind_times[len(explained)] <= latest:
+            explained.append(series)
+    return explained
+
+
+def note_ended(history: LoadHistory, pod: Pod, devices: Iterable[DeviceState], now: float) -> None:
+    """The devices that an ended pod was known to hold may go on showing its load."""
+    held = {
+        each.device.series
+        for each in devices
+        if pod in each.pins or (pod in each.holding.pods and _may_have_caused(history, pod, each))
+    }
+    history.note_ended(held, len(held), now)
+
+
+def note_ended_unlocated(
+    history: LoadHistory, pod: Pod, devices: Iterable[DeviceState], count: int, now: float
+) -> None:
+    """So may `count` of the busy devices with no known holder, if the pod's were never known."""
+    without_holder = (each for each in devices if each.load in (Load.REQUEST, Load.OUTSIDE))
+    candidates = [d.device.series for d in without_holder if _may_have_caused(history, pod, d)]
+    history.note_ended(candidates, count, now)
+
+
+def _may_have_caused(history: LoadHistory, pod: Pod, state: DeviceState) -> bool:
+    """The kubelet may have given the pod a device that was busy before, and still is."""
+    series = state.device.series
+    return series not in history.busy or pod.bound_at <= history.latest_bind_time(series)

@@ -1,0 +1,114 @@
+"""What a pod asks for: each container's devices, and what they add up to."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from gpupin.model.device_list import DeviceList
+
+Amounts = tuple[tuple[str, int], ...]  # by resource name; a tuple, so that it can be hashed
+
+
+class Role(Enum):
+    INIT = auto()  # ends before the next container starts
+    SIDECAR = auto()
+    APP = auto()
+
+
+class ContainerGpus(Struct, frozen=True):
+    """All that one container's manifest says about GPUs."""
+
+    container: str
+    role: Role
+    variable: DeviceList  # NVIDIA_VISIBLE_DEVICES
+    annotation: DeviceList  # NVIDIA's NRI annotation
+    annotation_key: str | None
+    claimed: tuple[str, ...]  # pins that the webhook has turned into resource claims
+    limits: Mapping[str, int]
+    imports_variable: bool  # an envFrom could set the variable
+
+    @property
+    def pins(self) -> tuple[str, ...]:
+        return self.variable.uuids or self.annotation.uuids or self.claimed
+
+
+class Selector(Struct, frozen=True, gc=False):
+    """Which devices will do. An empty one takes any."""
+
+    uuids: tuple[str, ...] = ()
+
+
+ANY_DEVICE = Selector()
+
+
+class DeviceRequest(Struct, frozen=True, gc=False):
+    """One container's pin, or its request for so many of one resource."""
+
+    resource: str | None  # None for a pin, which needs no limit
+    amount: int
+    selector: Selector = ANY_DEVICE
+    shared: bool = False
+    role: Role = Role.APP
+
+
+class Demand(Struct, frozen=True, gc=False):
+    """A whole pod's needs. It holds no names, so that pods which ask for the same are equal."""
+
+    device_requests: tuple[DeviceRequest, ...] = ()  # in the order in which the containers start
+    pins: tuple[str, ...] = ()
+    shared: bool = False
+    requested: Amounts = ()  # the most that the containers without a pin hold at one time
+    limits: Amounts = ()  # the same for all: the kubelet also books a limit beside a pin
+    has_claims: bool = False
+    plugin_devices: tuple[str, ...] = ()  # for a device plugin: the only ones that it offers
+
+    def __bool__(self) -> bool:
+        return bool(self.pins or self.limits or self.has_claims or self.plugin_devices)
+
+    def can_share_with(self, other: "Demand") -> bool:
+        """Whether two pods may pin the same device at the same time."""
+        return self.shared and other.shared
+
+
+def demand_of(
+    containers: Sequence[ContainerGpus], *, shared: bool, has_claims: bool = False
+) -> Demand:
+    pins = tuple(dict.fromkeys(uuid for container in containers for uuid in container.pins))
+    shared = shared and bool(pins)
+    limits = _peak(containers)
+    return Demand(
+        tuple(request for each in containers for request in _device_requests(each, shared)),
+        pins,
+        shared,
+        requested=_peak(each for each in containers if not each.pins) if pins else limits,
+        limits=limits,
+        has_claims=has_claims,
+    )
+
+
+def demand_for(resource: str, amount: int) -> Demand:
+    """That of a pod with one container and one request."""
+    amounts = ((resource, amount),)
+    return Demand((DeviceRequest(resource, amount),), requested=amounts, limits=amounts)
+
+
+def _device_requests(container: ContainerGpus, shared: bool) -> Iterator[DeviceRequest]:
+    if pins := container.pins:
+        yield DeviceRequest(None, len(pins), Selector(pins), shared, container.role)
+    else:
+        for resource, amount in sorted(container.limits.items()):
+            yield DeviceRequest(resource, amount, role=container.role)
+
+
+def _peak(containers: Iterable[ContainerGpus]) -> Amounts:
+    """Kubernetes' effective request: init containers run one at a time, and sidecars stay."""
+    running: Counter[str] = Counter()
+    peak: dict[str, int] = {}
+    for container in containers:
+        for resource, amount in container.limits.items():
+            peak[resource] = max(peak.get(resource, 0), running[resource] + amount)
+            if container.role is not Role.INIT:
+                running[resource] += amount
+    return tuple(sorted(peak.items()))

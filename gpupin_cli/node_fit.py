@@ -1,0 +1,74 @@
+"""Whether one node fits a pod: `allocate`, and the simple checks that the scheduler makes first."""
+
+from typing import NamedTuple
+
+from gpupin.model import keys
+from gpupin.model.allocate import allocate, refusals
+from gpupin.model.allocate.refusals import Code, Refusal
+from gpupin.model.holders import claims
+from gpupin.model.node_state import NodeState
+from gpupin.model.nodes import Node, Taint
+from gpupin.model.pods import Pod
+from gpupin.model.text import printable
+from gpupin.sources.kube import Json
+from webhook.edits.toleration import TOLERATION
+from webhook.rules.node_allowed import ruled_out_by
+
+UNSCHEDULABLE = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+# That another node lacks what the pod asks for is no news, and needs no advice.
+_ELSEWHERE = (Code.NO_SUCH_DEVICE, Code.NO_SUCH_RESOURCE)
+
+
+class NodeFit(NamedTuple):
+    reason: str | None = None  # why not
+    remedy: str | None = None
+    left_to_scheduler: bool = False
+
+
+def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -> NodeFit:
+    outcome = allocate(state, pod)
+    if isinstance(outcome, Refusal):
+        return _refused(outcome)
+    if outcome.left_to_scheduler:
+        by_claim = claims.has_only_claimable_devices(state.node)
+        if not by_claim:
+            return _refused(refusals.no_such_resource(outcome.left_to_scheduler[0]))
+        if version < claims.SERVES_REQUESTS_FROM:
+            first = ".".join(map(str, claims.SERVES_REQUESTS_FROM))
+            return NodeFit(f"has only DRA devices, which take requests from Kubernetes {first} on")
+    if obstacle := _scheduler_obstacle(state.node, pod, spec):
+        return NodeFit(f"has the GPUs, but {obstacle}")
+    return NodeFit(left_to_scheduler=bool(outcome.left_to_scheduler))
+
+
+def _refused(refusal: Refusal) -> NodeFit:
+    return NodeFit(f"has {refusal.summary}", None if refusal.code in _ELSEWHERE else refusal.remedy)
+
+
+def _scheduler_obstacle(node: Node, pod: Pod, spec: Json) -> str | None:
+    if constraint := ruled_out_by(spec, node):
+        return f"the pod's {constraint} rules it out"
+    # The webhook adds its toleration to every pin.
+    tolerations = [*(spec.get("tolerations") or ()), *([TOLERATION] if pod.demand.pins else [])]
+
+    def tolerated(taint: Taint) -> bool:
+        return taint.is_soft or any(_tolerates(toleration, taint) for toleration in tolerations)
+
+    if not node.ready or (node.unschedulable and not tolerated(UNSCHEDULABLE)):
+        return f"is {node.out_of_service}"
+    for taint in node.taints:
+        if not tolerated(taint):
+            name = printable(f"{taint.key}={taint.value}" if taint.value else taint.key)
+            # Some clusters run the admission plugin ExtendedResourceToleration.
+            may_be_added = taint.key == keys.GPU_TAINT and not pod.uid
+            note = " (unless your cluster adds that toleration)" if may_be_added else ""
+            return f"is tainted {name}, which the pod does not tolerate{note}"
+    return None
+
+
+def _tolerates(toleration: Json, taint: Taint) -> bool:
+    if (toleration.get("effect") or taint.effect) != taint.effect:
+        return False
+    if toleration.get("operator") == "Exists":
+        return (toleration.get("key") or taint.key) == taint.key
+    return (toleration.get("key"), toleration.get("value") or "") == (taint.key, taint.value)

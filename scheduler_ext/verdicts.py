@@ -1,0 +1,75 @@
+"""A node's verdict on a pod, and a cache: most pods ask for the same, and few nodes change."""
+
+from collections.abc import Iterator, Sequence
+
+from gpupin.model.allocate import allocate
+from gpupin.model.allocate.refusals import UNKNOWN_NODE, Refusal
+from gpupin.model.ledger import Ledger
+from gpupin.model.node_state import NodeState
+from gpupin.model.pods import Pod, new_pod
+from gpupin.settings import Strategy
+from scheduler_ext.ranking import NO_PREFERENCE, Rank, rank
+
+Verdict = Rank | Refusal
+
+MAX_CACHED_DEMANDS = 32
+
+
+class Verdicts:
+    """A cached verdict cannot depend on anything outside its key, because the key is the pod
+    that gets judged: one with this pod's demand and strategy, and nothing else of it.
+
+    Where more matters, nothing is cached. A pin depends on its namespace, a hold on the pod's
+    priority and age, and a booked pod on its UID.
+    """
+
+    def __init__(self, ledger: Ledger, default_strategy: Strategy) -> None:
+        self._ledger, self._default_strategy = ledger, default_strategy
+        self._cache: dict[Pod, dict[str, Verdict]] = {}  # the least recently used first
+        self._changed_nodes: set[str] = set()
+        ledger.listeners.append(self._invalidate)
+
+    def of(self, pod: Pod, nodes: Sequence[str], now: float) -> list[Verdict]:
+        ledger = self._ledger
+        if not pod.demand.device_requests:
+            return [NO_PREFERENCE] * len(nodes)
+        with ledger.lock:
+            if pod.demand.pins or pod.uid in ledger.placed:
+                return [self._judge(pod, ledger.state_for(pod, node, now)) for node in nodes]
+            key = new_pod(pod.demand, pod.strategy)
+            verdicts = self._cached_for(key)
+            for node in set(nodes).difference(verdicts):
+                if state := ledger.state(node):
+                    verdicts[node] = self._judge(key, state)
+            if with_holds := ledger.holds.by_node:
+                verdicts = verdicts | {n: self._judge(pod, ledger.state(n)) for n in with_holds}
+            return [verdicts.get(node, UNKNOWN_NODE) for node in nodes]
+
+    def warm_cache(self) -> Iterator[None]:
+        """Judge the nodes that have changed, one at each step, so that no filter call has to."""
+        while self._changed_nodes:
+            with self._ledger.lock:
+                node = self._changed_nodes.pop()
+                if state := self._ledger.state(node):
+                    for key, verdicts in self._cache.items():
+                        verdicts[node] = self._judge(key, state)
+            yield
+
+    def _judge(self, pod: Pod, state: NodeState | None) -> Verdict:
+        if state is None:
+            return UNKNOWN_NODE
+        outcome = allocate(state, pod)
+        if isinstance(outcome, Refusal):
+            return outcome
+        return rank(state, pod.demand.requested, pod.strategy or self._default_strategy)
+
+    def _cached_for(self, key: Pod) -> dict[str, Verdict]:
+        verdicts = self._cache[key] = self._cache.pop(key, {})
+        if len(self._cache) > MAX_CACHED_DEMANDS:
+            del self._cache[next(iter(self._cache))]
+        return verdicts
+
+    def _invalidate(self, node: str) -> None:
+        self._changed_nodes.add(node)
+        for verdicts in self._cache.values():
+            verdicts.pop(node, None)
