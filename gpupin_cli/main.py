@@ -1,6 +1,7 @@
 """The command's entry point."""
 
 import sys
+from collections.abc import Mapping
 
 import click
 from click.shell_completion import ShellComplete, get_completion_class
@@ -19,6 +20,7 @@ from gpupin_cli import (
     jobs,
     nodes,
     queues,
+    relay,
     restrict,
     scheduler_config,
     serve,
@@ -26,7 +28,7 @@ from gpupin_cli import (
 
 COMMANDS = [
     *(nodes.nodes, gpus.gpus, free.free, jobs.jobs, queues.queues, explain.explain),
-    *(restrict.cordon, restrict.uncordon, restrict.reserve, restrict.release),
+    *(restrict.cordon, restrict.uncordon, restrict.reserve, restrict.release, relay.relay),
     *(doctor.doctor, inventory.inventory, certs.certs, scheduler_config.scheduler_config),
     *(serve.serve, demo.demo),
 ]
@@ -59,7 +61,14 @@ def main(ctx: click.Context, /, **early: str | None) -> None:
 
     Every flag is also a variable: --prometheus-url is GPUPIN_PROMETHEUS_URL.
     """
-    ctx.default_map = {str(ctx.invoked_subcommand): {k: v for k, v in early.items() if v}}
+    ctx.default_map = _defaults(main, {name: value for name, value in early.items() if value})
+
+
+def _defaults(command: click.Command, values: Mapping[str, str]) -> dict[str, object]:
+    """The same values for every command below this one."""
+    if isinstance(command, click.Group):
+        return {name: _defaults(each, values) for name, each in command.commands.items()}
+    return dict(values)
 
 
 @main.command()

@@ -1,0 +1,130 @@
+"""`gpupin relay enable`, `disable` and `status`."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpupin.errors import GpupinError
+from gpupin.model.relay_status import MODE
+from gpupin_cli import options, output
+from gpupin_cli.options import Flags
+
+if TYPE_CHECKING:
+    from gpupin_cli.relay_nodes import RelayNode, RelayNodes
+    from gpupin_cli.relay_switch import Switch
+
+# Helm gives its hook five minutes, however many nodes there are.
+DISABLED_AT_ONCE = 32
+RESTART_NOTICE = (
+    "NVIDIA's device plugin restarts on each node. Running pods keep their GPUs; "
+    "a GPU pod that arrives in those seconds can fail."
+)
+COLUMNS: output.Columns = {
+    "NODE": lambda node: node.name,
+    "MODE": lambda node: node.mode,
+    "STATE": lambda node: node.state,
+    "DEVICES": lambda node: len(node.devices),
+    "HELD": lambda node: sum(bool(device.holders) for device in node.devices),
+    "FAULTY": lambda node: sum(device.faulty for device in node.devices),
+    "HIDDEN": lambda node: _hidden(node) or 0,
+}
+WIDE: output.Columns = {
+    "RELAY-POD": lambda node: node.relay_pod and node.relay_pod["metadata"]["name"],
+    "PLUGIN-POD": lambda node: node.plugin_pod and node.plugin_pod["metadata"]["name"],
+}
+
+install_namespace = options.option(
+    "--install-namespace", default=options.DEFAULT_NAMESPACE, help="Where the chart is installed."
+)
+timeout = options.option(
+    "--timeout-seconds", type=options.SECONDS, default=120, help="How long to wait for each step."
+)
+
+
+@click.group()
+def relay() -> None:
+    """Let pins and ordinary pods share a node."""
+
+
+@relay.command()
+@click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
+@options.option("--mode", type=click.Choice([MODE]), default=MODE, help="What the relay enforces.")
+@timeout
+@install_namespace
+@options.cluster
+def enable(nodes: tuple[str, ...], **flags: Any) -> None:
+    """Put the relay between the device plugin and the kubelet, one node after another.
+
+    The device plugin restarts. Running pods keep their GPUs.
+    """
+    switches = _switches(_relay_nodes(flags), nodes, flags)
+    for switch in switches:  # all are checked first, so that one typo changes nothing
+        switch.check_before_enabling()
+    output.note(RESTART_NOTICE)
+    for switch in switches:
+        switch.enable(flags["mode"])
+
+
+@relay.command()
+@click.argument("nodes", metavar="[NODE...]", nargs=-1)
+@options.option("--all-nodes", is_flag=True, help="Every node that has a relay.")
+@timeout
+@install_namespace
+@options.cluster
+def disable(nodes: tuple[str, ...], **flags: Any) -> None:
+    """Take the relay off nodes, also when it is down.
+
+    The device plugin restarts. Running pods keep their GPUs.
+    """
+    if bool(nodes) == flags["all_nodes"]:
+        raise click.UsageError("Name the nodes, or pass --all-nodes.")
+    cluster = _relay_nodes(flags)
+    switches = _switches(cluster, nodes or tuple(cluster.names()), flags)
+    output.note(RESTART_NOTICE if switches else "No node has a relay.")
+    with ThreadPoolExecutor(DISABLED_AT_ONCE) as pool:
+        outcomes = [pool.submit(switch.disable) for switch in switches]
+    if errors := [str(error) for outcome in outcomes if (error := outcome.exception())]:
+        raise GpupinError("\n".join(errors))
+
+
+@relay.command()
+@click.argument("nodes", metavar="[NODE...]", nargs=-1)
+@options.output
+@install_namespace
+@options.cluster
+def status(nodes: tuple[str, ...], **flags: Any) -> None:
+    """Show whether each relay works, and what it hides."""
+    cluster = _relay_nodes(flags)
+    found = [cluster.read(name) for name in nodes or cluster.names()]
+    rows = [{"name": n.name, "mode": n.mode, "state": n.state, "devices": n.devices} for n in found]
+    output.show(
+        {"nodes": rows},
+        found,
+        COLUMNS,
+        wide=WIDE,
+        output=flags["output"],
+        notes=filter(None, (node.advice for node in found)),
+        when_empty="No node has a relay. Add one with: gpupin relay enable NODE",
+        colour=lambda node: "red" if node.advice else None,
+    )
+
+
+def _hidden(node: "RelayNode") -> str:
+    reasons = Counter(d.reason for d in node.devices if d.hidden and d.reason)
+    return ", ".join(f"{count} {reason}" for reason, count in sorted(reasons.items()))
+
+
+def _relay_nodes(flags: Flags) -> "RelayNodes":
+    from gpupin.sources.kube import Kube
+    from gpupin_cli.relay_nodes import RelayNodes
+
+    return RelayNodes(Kube(flags["kubeconfig"], flags["context"]), flags["install_namespace"])
+
+
+def _switches(cluster: "RelayNodes", names: tuple[str, ...], flags: Flags) -> list["Switch"]:
+    from gpupin_cli.relay_switch import Switch
+
+    nodes = [cluster.read(name) for name in dict.fromkeys(names)]
+    return [Switch(cluster, node, flags["timeout_seconds"], click.echo) for node in nodes]
