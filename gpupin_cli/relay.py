@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpupin.errors import GpupinError
-from gpupin.model.relay_status import MODE
+from gpupin.model.keys import FENCE_MODE
 from gpupin_cli import options, output
 from gpupin_cli.options import Flags
 
@@ -50,7 +50,9 @@ def relay() -> None:
 
 @relay.command()
 @click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
-@options.option("--mode", type=click.Choice([MODE]), default=MODE, help="What the relay enforces.")
+@options.option(
+    "--mode", type=click.Choice([FENCE_MODE]), default=FENCE_MODE, help="What the relay enforces."
+)
 @timeout
 @install_namespace
 @options.cluster

@@ -8,7 +8,7 @@ import msgspec
 
 from gpupin.errors import GpupinError
 from gpupin.model import keys
-from gpupin.model.relay_status import MODE, HideReason, RelayDevice, RelayStatus, unknown_mode
+from gpupin.model.relay_status import HideReason, RelayDevice, RelayStatus, unknown_mode
 from gpupin.model.text import quoted
 from gpupin.sources.kube import Json, Kube
 from gpupin.sources.meta import condition, whole_number
@@ -90,7 +90,7 @@ class RelayNode:
 
     @property
     def advice(self) -> str | None:
-        if self.mode not in (None, MODE):
+        if self.mode not in (None, keys.FENCE_MODE):
             return unknown_mode(self.name, self.mode or "")
         if self.state is State.BYPASSED:
             return (

@@ -23,7 +23,7 @@ class Switch:
     ) -> None:
         self._cluster, self._kube, self._node = cluster, cluster.kube, node
         self._name, self._timeout = node.name, timeout
-        self._say = lambda text: say(f"{node.name}: {text}")
+        self._say: Callable[[str], object] = lambda text: say(f"{node.name}: {text}")
         relays = "app.kubernetes.io/component=relay"
         self._see_logs = f"See: kubectl -n {cluster.namespace} logs --prefix -l {relays}"
 

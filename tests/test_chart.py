@@ -126,9 +126,14 @@ def test_each_alert_fires_in_the_real_prometheus(tmp_path, request):
     (tmp_path / "rules.yml").write_text(yaml.safe_dump(objects["PrometheusRule", "gpupin"]["spec"]))
     series = ('collisions{node="n"}', "unmeasured_nodes", "certificate_expiry_timestamp_seconds")
     page = "".join(f"gpupin_{name} 1\n" for name in series)
+    page += 'gpupin_relay_in_path{node="n"} 0\ngpupin_relay_in_path{node="fine"} 1\n'
+    page += 'kube_daemonset_status_number_unavailable{daemonset="gpupin-relay"} 1\n'
     exporter = Exporter(page.__str__)
     request.addfinalizer(exporter.stop)
-    configuration = {"scrape_configs": [scrape_job(exporter)], "rule_files": ["rules.yml"]}
+    configuration = {
+        "scrape_configs": [scrape_job(exporter, namespace="gpupin")],
+        "rule_files": ["rules.yml"],
+    }
     prometheus = Prometheus(programs(), tmp_path, configuration, 0.5)
     request.addfinalizer(prometheus.process.stop)
 
@@ -136,8 +141,11 @@ def test_each_alert_fires_in_the_real_prometheus(tmp_path, request):
         found = json.loads(fetch(f"{prometheus.url}/api/v1/alerts") or '{"data": {"alerts": []}}')[
             "data"
         ]["alerts"]
-        return len(found) == 3 and {
+        return len(found) == 5 and {
             each["labels"]["alertname"]: each["annotations"]["summary"] for each in found
         }
 
-    assert "GPU on n has two holders" in wait_for("three alerts", alerts)["GpupinCollision"]
+    summaries = wait_for("five alerts", alerts)
+    assert "GPU on n has two holders" in summaries["GpupinCollision"]
+    assert "plugin on n is not behind" in summaries["GpupinRelayBypassed"]
+    assert "no GPU pod can start" in summaries["GpupinRelayDown"]

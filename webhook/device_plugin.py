@@ -5,7 +5,6 @@ from copy import deepcopy
 
 from gpupin.model import keys
 from gpupin.model.nodes import Node
-from gpupin.model.relay_status import MODE
 from gpupin.sources.kube import Json
 from gpupin.sources.plugin_pods import plugin_container, relay_socket, target_node
 from webhook.patch import diff
@@ -16,7 +15,8 @@ def point_at_relay(pod: Json, nodes: Mapping[str, Node]) -> Verdict:
     edited = deepcopy(pod)
     container, node = plugin_container(edited), nodes.get(target_node(pod) or "")
     socket = container and relay_socket(container)
-    if not (container and socket and node) or node.labels.get(keys.RELAY_LABEL) != MODE:
+    has_relay = node is not None and node.labels.get(keys.RELAY_LABEL) == keys.FENCE_MODE
+    if not (container and socket and has_relay):
         return Verdict()
     others = [v for v in container.get("env") or () if v["name"] != keys.KUBELET_SOCKET]
     container["env"] = [*others, {"name": keys.KUBELET_SOCKET, "value": socket}]

@@ -6,6 +6,7 @@ INVENTORY = "gpupin.io/inventory"
 CORDONED = "gpupin.io/cordoned"
 RESERVED = "gpupin.io/reserved"
 RELAY_LABEL = "gpupin.io/relay"  # its value is the relay's mode
+FENCE_MODE = "fence"
 RELAY_RESOURCE = "gpupin.io/relay"  # allocatable only while the device plugin is behind the relay
 RELAY_STATUS = "gpupin.io/relay-status"
 RELAY_SOCKET = "gpupin.sock"  # in the kubelet's device-plugins folder

@@ -12,7 +12,6 @@ from gpupin.model import keys
 from gpupin.model.text import quoted
 
 VERSION = 1
-MODE = "fence"
 # Stands for a UID in the moment before the relay knows which pod the kubelet gave a device to.
 UNKNOWN_HOLDER = "unknown"
 
@@ -48,12 +47,12 @@ class RelayDevice(Struct, frozen=True, kw_only=True, rename="camel", omit_defaul
 
 class RelayStatus(Struct, frozen=True, kw_only=True, gc=False):
     version: int = VERSION
-    mode: str = MODE
+    mode: str = keys.FENCE_MODE
     devices: tuple[RelayDevice, ...] = ()
 
 
 def unknown_mode(node: str, mode: str) -> str:
     return (
         f"node {node} has {quoted(mode)} in its label {keys.RELAY_LABEL}, but the only mode is "
-        f"{MODE}. Run: gpupin relay enable {node} --mode {MODE}"
+        f"{keys.FENCE_MODE}. Run: gpupin relay enable {node} --mode {keys.FENCE_MODE}"
     )

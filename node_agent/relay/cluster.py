@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from gpupin.model import keys
-from gpupin.model.relay_status import MODE, unknown_mode
+from gpupin.model.relay_status import unknown_mode
 from gpupin.sources.kube import Kube
 from gpupin.sources.nodes import NODES, WireNode
 from gpupin.sources.pods import PODS, UNFINISHED, Status, WirePod
@@ -102,8 +102,8 @@ class Cluster:
             fence.published(status, time.monotonic())
 
     def _put_node(self, node: WireNode) -> None:
-        mode = node.labels.get(keys.RELAY_LABEL, MODE)
-        self.label_problem = None if mode == MODE else unknown_mode(node.key, mode)
+        mode = node.labels.get(keys.RELAY_LABEL, keys.FENCE_MODE)
+        self.label_problem = None if mode == keys.FENCE_MODE else unknown_mode(node.key, mode)
         with self._shared.edit() as fence:
             fence.restrict(restrictions_of(node))
             self._annotation = node.annotations.get(keys.RELAY_STATUS)

@@ -68,14 +68,18 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* What every gpupin container has. Takes (list $ "component" "http|https"). */}}
+{{- define "gpupin.image" -}}
+image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What every server's container has. Takes (list $ "component" "http|https"). */}}
 {{- define "gpupin.container" -}}
 {{- $ := first . -}}
 {{- $values := index $.Values (index . 1) -}}
 {{- $scheme := index . 2 -}}
 name: {{ index . 1 }}
-image: {{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
-imagePullPolicy: {{ $.Values.image.pullPolicy }}
+{{ include "gpupin.image" $ }}
 envFrom:
   - configMapRef: {name: gpupin}
 ports:

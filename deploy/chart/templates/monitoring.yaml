@@ -14,6 +14,19 @@ spec:
     - {port: https, scheme: https, tlsConfig: {insecureSkipVerify: true}}
 ---
 apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: gpupin-relay
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpupin.selector" (list . "relay") | nindent 6 }}
+  podMetricsEndpoints:
+    - port: http
+---
+apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: gpupin
@@ -37,6 +50,21 @@ spec:
           annotations:
             summary: GPU nodes have no recent readings, so their busy GPUs look free. Run `gpupin doctor`.
         {{- end }}
+        - alert: GpupinRelayDown
+          # The second half, from kube-state-metrics, sees a relay that has no pod to scrape.
+          expr: >-
+            count(up{namespace="{{ .Release.Namespace }}", container="relay"} == 0) or
+            max(kube_daemonset_status_number_unavailable{namespace="{{ .Release.Namespace }}", daemonset="gpupin-relay"}) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: A relay is down, and no GPU pod can start on its node. `gpupin relay status` names it.
+        - alert: GpupinRelayBypassed
+          expr: max by (node) (gpupin_relay_in_path) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The device plugin on {{ "{{ $labels.node }}" }} is not behind its relay. Run `gpupin relay status`.
         - alert: GpupinCertificateExpiring
           expr: gpupin_certificate_expiry_timestamp_seconds - time() < 7 * 24 * 3600
           for: 10m
