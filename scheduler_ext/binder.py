@@ -2,7 +2,6 @@
 
 import logging
 import time
-from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -13,8 +12,8 @@ from gpupin.sources.kube import Json, Kube
 from gpupin.sources.pods import WirePod, pods_in
 from gpupin.sources.tables import to_model
 from scheduler_ext.catch_up import CatchUp
-from scheduler_ext.lease import TERM_ANNOTATION, micro_time
 from scheduler_ext.placement import Placement
+from scheduler_ext.term import TERM_ANNOTATION
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +25,13 @@ MAX_CHECK_SECONDS = 10
 class Binding(NamedTuple):
     pod: Pod
     node: str
-    term: datetime | None
+    term: int | None
 
     def manifest(self) -> Json:
         # With the UID, a new pod under the same name is not bound in this one's place.
         metadata: Json = {"name": self.pod.name, "uid": self.pod.uid}
         if self.term:
-            metadata["annotations"] = {TERM_ANNOTATION: micro_time(self.term)}
+            metadata["annotations"] = {TERM_ANNOTATION: str(self.term)}
         return {"metadata": metadata, "target": {"name": self.node}}
 
 

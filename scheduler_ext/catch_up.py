@@ -2,20 +2,19 @@
 
 While binds follow each other closely, our scheduler leads and the ledger has them all. After any
 pause it may not have led: this process is new, was the standby, or was frozen. The extender then
-takes the Lease, and checks each node against the API until its watch has proved to be current.
+claims the term, and checks each node against the API until its watch has proved to be current.
 """
 
 import threading
 import time
 from dataclasses import replace
-from datetime import datetime
 
 from gpupin.errors import GpupinError
 from gpupin.model.ledger import Ledger
 from gpupin.sources import tables
 from gpupin.sources.kube import Kube
 from gpupin.sources.pods import UNFINISHED
-from scheduler_ext.lease import BinderLease
+from scheduler_ext.term import Term
 
 PAUSE_SECONDS = 3  # a standby waits 15 s for the scheduler's lease, by default
 WATCH_WAIT_SECONDS = 2
@@ -23,27 +22,27 @@ WATCH_WAIT_SECONDS = 2
 
 class CatchUp:
     def __init__(self, kube: Kube, ledger: Ledger) -> None:
-        self._kube, self._ledger, self._lease = kube, ledger, BinderLease(kube)
+        self._kube, self._ledger, self._term = kube, ledger, Term(kube)
         self._lock = threading.Lock()
         self._last_bind_at = self._distrusted_at = float("-inf")
         # A pod that we have bound since the pause. Once the watch shows it, it has shown all
         # that was bound before.
         self._marker: str | None = None
 
-    def before_bind(self, node: str) -> datetime | None:
+    def before_bind(self, node: str) -> int | None:
         """Gives the term to bind in. Raises if the ledger is behind on that node."""
         with self._lock:
             if time.monotonic() - self._last_bind_at > PAUSE_SECONDS:
-                self._lease.take()
+                self._term.claim()
                 self._distrusted_at, self._marker = time.monotonic(), None
-            self._last_bind_at, term = time.monotonic(), self._lease.term
+            self._last_bind_at, term = time.monotonic(), self._term.number
         if self._marker is None or self._marker in self._ledger.booked:
             self._wait_for_pods_on(node)
         return term
 
-    def before_resend(self, node: str, term: datetime | None) -> bool:
+    def before_resend(self, node: str, term: int | None) -> bool:
         """False if that term is over. No scheduler asked for a resend, so it starts no new one."""
-        if not self._lease.is_current(term):
+        if not self._term.is_running(term):
             return False
         self._wait_for_pods_on(node)
         return True
@@ -56,10 +55,9 @@ class CatchUp:
         """Treat the next bind as the first after a pause."""
         self._last_bind_at = float("-inf")
 
-    def end_term(self, term: datetime | None) -> None:
+    def end_term(self, term: int | None) -> None:
         """So that no Binding of that term can succeed once the next bind is decided."""
-        if self._lease.term == term:
-            self._lease.term = None
+        self._term.end(term)
         self.distrust()
 
     def _wait_for_pods_on(self, node: str) -> None:

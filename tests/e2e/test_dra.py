@@ -10,6 +10,7 @@ from sandbox.hardware import H100, Machine
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from tests.builders import GPU, SHARED, gpus
+from tests.e2e.accounts import try_as
 from tests.e2e.cluster import MACHINES, A, burst, http, settled
 
 NODE = gpus("dra", uses_dra=True)
@@ -105,6 +106,18 @@ class TestOnDraNodes:
         team.wait_until_running("second")
         team.clear()
         wait_for("the clean-up", lambda: not ours(cluster, team))
+
+    def test_the_controller_may_delete_only_the_claims_for_pins(self, cluster, team):
+        path = f"{dra.API}/namespaces/{team.name}/resourceclaims"
+        spec = dra.claim_spec(NODE.uuids[0])
+        cluster.cleanup.callback(cluster.kube.delete, path)
+        for name, labels in (
+            ("theirs", {keys.CLAIMS_LABEL: "true"}),
+            (dra.claim_name(NODE.uuids[0]), {}),
+        ):
+            cluster.kube.create(path, {"metadata": {"name": name, "labels": labels}, "spec": spec})
+            refusal = try_as(cluster, "claims", "-n", team.name, "delete", "resourceclaim", name)
+            assert "only the claims for pins" in refusal
 
     def test_shared_pins_share_within_a_namespace_and_wait_across(
         self, cluster, team, new_namespace

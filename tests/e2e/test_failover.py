@@ -10,12 +10,11 @@ from gpupin.errors import ApiError
 from gpupin.model import keys
 from sandbox.pods import pod
 from sandbox.processes import fetch, wait_for
-from scheduler_ext.lease import TERM_ANNOTATION
+from scheduler_ext.term import TERM_ANNOTATION
 from tests.e2e.cluster import A, http, scrape
 from tests.e2e.wire import FaultyWire
 
-LEASES = "/apis/coordination.k8s.io/v1/namespaces/gpupin/leases"
-LONG_AGO = "2000-01-01T00:00:00.000000Z"
+ACCOUNTS = "/api/v1/namespaces/gpupin/serviceaccounts"
 
 
 class Extender:
@@ -68,7 +67,7 @@ def test_the_api_server_refuses_a_binding_that_arrives_after_a_takeover(cluster,
 
 def test_without_the_chart_a_lost_binding_is_not_sent_again_unchecked(cluster, rivals):
     namespace, one, two = rivals
-    old, new = Extender(cluster, "default"), Extender(cluster, "default")  # it has no Lease
+    old, new = Extender(cluster, "default"), Extender(cluster, "default")  # with no term object
     old.wire.watches_flow.clear()
     old.wire.cut_at_next_binding = True
     assert "cannot reach" in old.bind(one)
@@ -94,11 +93,11 @@ def test_a_new_leader_catches_up_before_its_first_bind(cluster, rivals, home):
     assert bound(namespace) == [one["metadata"]["name"]]
 
 
-def test_without_its_lease_the_policy_refuses_nobody(cluster, team, rivals):
+def test_without_its_parameter_the_policy_refuses_nobody(cluster, team, rivals):
     namespace, *_ = rivals
     team.create(pod("before", gpus=1))
     team.wait_until_running("before")
-    stale = {"name": "one", "annotations": {TERM_ANNOTATION: LONG_AGO}}
+    stale = {"name": "one", "annotations": {TERM_ANNOTATION: "1"}}
 
     def bind_in_a_past_term():
         binding = {"metadata": stale, "target": {"name": A.name}}
@@ -106,10 +105,10 @@ def test_without_its_lease_the_policy_refuses_nobody(cluster, team, rivals):
 
     with pytest.raises(ApiError, match="has taken over"):
         bind_in_a_past_term()
-    metadata = cluster.kube.get(f"{LEASES}/gpupin-binder")["metadata"]
+    metadata = cluster.kube.get(f"{ACCOUNTS}/gpupin-binder")["metadata"]
     kept = {key: metadata[key] for key in ("name", "labels", "annotations")}
-    cluster.kube.delete(f"{LEASES}/gpupin-binder")
-    cluster.cleanup.callback(cluster.kube.create, LEASES, {"metadata": kept})
+    cluster.kube.delete(f"{ACCOUNTS}/gpupin-binder")
+    cluster.cleanup.callback(cluster.kube.create, ACCOUNTS, {"metadata": kept})
     wait_for("the policy to stand aside", bind_in_a_past_term)
     team.create(pod("cpu"))
     team.create(pod("gpu", gpus=1))

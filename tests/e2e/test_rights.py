@@ -36,7 +36,7 @@ def test_the_webhook_may_change_only_its_ca_bundle(cluster, kind):
 def test_the_scheduler_may_not_take_the_default_schedulers_lease(cluster):
     header = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
     lease = header | {"metadata": {"name": "kube-scheduler", "namespace": "kube-system"}}
-    assert "only its own leases" in try_as(cluster, "scheduler", "create", "-f-", stdin=lease)
+    assert "only its own lease" in try_as(cluster, "scheduler", "create", "-f-", stdin=lease)
     cluster.apply(lease)
     taken = lease | {"spec": {"holderIdentity": "gpupin"}}
-    assert "only its own leases" in try_as(cluster, "scheduler", "replace", "-f-", stdin=taken)
+    assert "only its own lease" in try_as(cluster, "scheduler", "replace", "-f-", stdin=taken)

@@ -1,13 +1,15 @@
 {{- if ne .Values.routing "none" }}
-# The extender that binds holds this; scheduler_ext/lease.py says how it works.
-apiVersion: coordination.k8s.io/v1
-kind: Lease
+# Nothing runs as this account. An annotation on it says which extender may write Bindings;
+# scheduler_ext/term.py says how, and why it is not a Lease.
+apiVersion: v1
+kind: ServiceAccount
+automountServiceAccountToken: false
 metadata:
   {{- include "gpupin.metadata" (list . "binder") | nindent 2 }}
 {{ include "gpupin.policy" (list . "binder" (dict "name" "gpupin-binder")) }}
   # An API server that has not loaded the parameter yet must not refuse every scheduler's Bindings.
   failurePolicy: Ignore
-  paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
+  paramKind: {apiVersion: v1, kind: ServiceAccount}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
@@ -15,12 +17,12 @@ metadata:
     - name: names-its-term
       expression: "'gpupin.io/binder-term' in object.metadata.?annotations.orValue({})"
   validations:
-    # Not `==`: an API server whose copy of the Lease is behind must still admit the new term.
+    # Not `==`: an API server whose copy of the term is behind must still admit the new term.
     - message: another gpupin extender has taken over since this Binding was decided
       reason: Forbidden
       expression: |-
-        !has(params.spec.acquireTime) ||
-        timestamp(object.metadata.annotations['gpupin.io/binder-term']) >= timestamp(params.spec.acquireTime)
+        int(object.metadata.annotations['gpupin.io/binder-term']) >=
+          int(params.metadata.?annotations[?'gpupin.io/binder-term'].orValue('0'))
 {{- end }}
 {{- if eq .Values.routing "dedicated" }}
 {{- $scheduler := list . "scheduler" }}
@@ -33,11 +35,10 @@ metadata:
   matchConditions:
     {{- include "gpupin.byAccount" $scheduler | nindent 4 }}
   validations:
-    - message: gpupin's scheduler may write only its own leases
+    - message: gpupin's scheduler may write only its own lease
       reason: Forbidden
       expression: |-
-        request.namespace == '{{ $lease.resourceNamespace }}' && request.name == '{{ $lease.resourceName }}' ||
-        request.namespace == '{{ .Release.Namespace }}' && request.name == 'gpupin-binder'
+        request.namespace == '{{ $lease.resourceNamespace }}' && request.name == '{{ $lease.resourceName }}'
 {{- if gt (int .Values.scheduler.replicas) 1 }}
 {{ include "gpupin.policy" (list . "leader" (dict "selector" (dict "matchLabels" (include "gpupin.selector" $scheduler | fromYaml)))) }}
   # kube-scheduler would go on leading beside an extender that is frozen or down, and place

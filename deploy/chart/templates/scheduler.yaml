@@ -28,6 +28,8 @@ spec:
             - --bind-address=0.0.0.0
             - --secure-port={{ $scheduler.port }}
             - --authentication-skip-lookup
+            # Nothing can wake a pod whose preemption the extender refused, so do not wait 5 minutes.
+            - --pod-max-in-unschedulable-pods-duration=30s
           readinessProbe:
             httpGet: {path: /healthz, port: {{ $scheduler.port }}, scheme: HTTPS}
           livenessProbe:
@@ -88,7 +90,7 @@ storageClassName: gpupin-wakeup
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
 {{ include "gpupin.role" (append $self "Role") }}
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], resourceNames: [gpupin-wakeup], verbs: [create, patch]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpupin-binder], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [gpupin-binder], verbs: [get, patch]}
 {{- if $dedicated }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpupin-scheduler], verbs: [get, update]}
