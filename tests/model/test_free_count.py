@@ -335,3 +335,13 @@ def test_a_pod_keeps_the_time_of_its_booking_whatever_time_the_api_gives(world):
     assert world.free("n") == 2, "load from before the booking is not the pod's"
     world.ledger.put_pod(replace(pod, node="n", bound_at=world.now - 1))
     assert world.free("n") == 2
+
+
+def test_outside_use_that_stops_as_one_pod_follows_another_strands_nothing(world):
+    world.run("first", "n", gpus=2)
+    world.read("n", busy=[0, 1, 2], after=60)
+    world.end("first")
+    world.run("next", "n", gpus=1)
+    world.read("n", busy=[0])
+    world.read("n", busy=[0], after=60)
+    assert world.free("n") == 3

@@ -126,8 +126,13 @@ class LoadHistory:
             stale = self._stale_load_of(holder, unexplained)
             unexplained.difference_update(stale)
             if earliest > holder.at:
-                # Still busy, so the load is new. A pod bound since then may be its cause.
-                for series in stale:
-                    sampled_at = self.readings[series].sampled_at
-                    self.busy[series] = BusySince(sampled_at, seen_idle_before=True)
+                self._redate(holder, stale)
         self.ended = [holder for holder in self.ended if earliest <= holder.at]
+
+    def _redate(self, holder: EndedHolder, stale: Collection[str]) -> None:
+        """Its candidates that are still busy may have been taken over by a later pod."""
+        for series in holder.candidates & self.busy.keys():
+            if series in stale:  # it was the ended pod's device, so this load is new
+                self.busy[series] = BusySince(self.readings[series].sampled_at, True)
+            elif self.busy[series].at < holder.at:  # or so it was, if the guess was wrong
+                self.busy[series] = BusySince(holder.at, seen_idle_before=False)
