@@ -60,6 +60,14 @@ def node_of(machine, **options):
     return msgspec.convert(node_manifest(machine, **options), WireNode).to_model(with_labels=True)
 
 
+def plugin_pod(uuids):
+    """A device plugin that is limited to some cards."""
+    folder = {"name": "plugins", "hostPath": {"path": "/var/lib/kubelet/device-plugins"}}
+    manifest = pod("plugin", pin=",".join(uuids), volumes=[folder])
+    manifest["metadata"]["ownerReferences"] = [{"kind": "DaemonSet", "name": "plugin"}]
+    return manifest
+
+
 def slice_of(machine):
     return msgspec.convert(machine.resource_slice(), WireSlice).to_model()
 

@@ -114,3 +114,16 @@ def test_preemption_is_judged_with_the_victims_gone(world):
 def test_a_request_on_a_dra_node_is_left_to_the_scheduler(world):
     world.add(gpus("dra", uses_dra=True), agent=False)
     assert world.refusal("dra", gpus=1) is None
+
+
+def test_a_cached_verdict_is_not_given_to_a_pod_that_differs_in_what_matters(world):
+    def passes(**fields):
+        return bool(world.placement.filter(world.pod(**fields), ["n"], world.now).passed)
+
+    world.run("request", "n", gpus=1)
+    assert (passes(gpus=3), passes(gpus=4), passes(gpus=1)) == (True, False, True)
+    world.placement.filter(world.pend("pin", pin=UUID), ["n"], world.now)
+    world.wait(1)
+    assert (passes(gpus=1), passes(gpus=1, priority=1)) == (False, True)
+    world.end("pin")
+    assert passes(gpus=1)

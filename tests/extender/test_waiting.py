@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gpupin.model.holds import HOLD_SECONDS
 from gpupin.settings import Mixing
 from sandbox.pods import container
-from scheduler_ext.wakeup import Waiting
+from scheduler_ext.wakeup import FORGET_SECONDS, Waiting
 from tests.builders import SHARED, World, gpus
 
 NODE = gpus("n")
@@ -174,3 +174,20 @@ def test_a_wake_up_that_could_not_be_written_stays_due(world):
     world.read("n")
     assert world.waiting.wakeup_is_due(world.now)
     assert world.waiting.wakeup_is_due(world.now)
+
+
+def test_a_pod_that_a_late_watch_has_not_shown_yet_is_still_woken(world):
+    world.read("n", busy=[0])
+    pod = world.pod("job", gpus=4)
+    world.waiting.refused(pod, world.placement.filter(pod, ["n"], world.now).refused, world.now)
+    world.wait(30)
+    assert not wakes(world)
+    world.read("n")
+    assert wakes(world)
+
+
+def test_a_pod_that_the_watch_never_shows_is_forgotten_in_the_end(world):
+    world.waiting.refused(world.pod("deleted", gpus=8), ["n"], world.now)
+    world.wait(FORGET_SECONDS + 1)
+    wakes(world)
+    assert world.waiting.pods == {}

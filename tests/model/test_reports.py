@@ -1,3 +1,5 @@
+import msgspec
+
 from gpupin.model import keys
 from gpupin.model.readings import Average
 from gpupin.model.reports.alerts import alerts
@@ -7,7 +9,9 @@ from gpupin.model.reports.jobs import gpu_pods, job_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
 from gpupin.settings import Mixing
+from gpupin.sources.pods import WirePod
 from sandbox.hardware import H100, L4, Machine
+from sandbox.pods import pod
 from tests.builders import GPU, World, gpus
 
 A, B = gpus("a"), Machine("b").add(L4, 4)
@@ -114,3 +118,23 @@ def test_names_are_left_out_where_the_viewer_may_not_see_them():
     assert "team/mine" in shown
     assert "secret" not in shown
     assert "theirs" not in shown
+
+
+def test_a_card_with_no_memory_series_is_judged_by_use_alone():
+    world = World(A)
+    world.run("idle", "a", pin=A.uuids[0])
+    world.run("works", "a", pin=A.uuids[1])
+    world.wait(600)
+    seen = view(world, averages={A.uuids[0]: Average(0, None), A.uuids[1]: Average(90, None)})
+    assert [row.name for row in job_rows(seen, gpu_pods(seen)) if row.idle] == ["idle"]
+
+
+def test_the_schedulers_message_is_not_read():
+    world = World(A)
+    world.run("request", "a", gpus=1)
+    message = "0/1 nodes are available: 1 node(s) had untolerated taint {GPU-firmware: old}."
+    condition = {"type": "PodScheduled", "reason": "Unschedulable", "message": message}
+    manifest = pod(pin=A.uuids[0]) | {"status": {"conditions": [condition]}}
+    world.ledger.put_pod(msgspec.convert(manifest, WirePod).to_model())
+    world.ledger.review_holds(world.now)
+    assert room(world).total == 3

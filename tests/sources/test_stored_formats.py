@@ -3,6 +3,8 @@
 import msgspec
 
 from gpupin.model.devices import Device
+from gpupin.model.holds import Hold
+from gpupin.sources.holds import WireConfigMap
 from gpupin.sources.nodes import WireNode
 
 GPU = "GPU-b4895dbf-9350-2524-a89b-98161ddd9fe4"
@@ -43,3 +45,8 @@ def test_an_inventory_from_the_future_is_reported_and_labels_still_count():
     model = node({"gpupin.io/inventory": '{"version": 2}'}).to_model()
     assert list(model.devices) == [MIG]
     assert "from a newer gpupin" in model.problems[0]
+
+
+def test_version_1_of_the_holds_opens_whole():
+    text = '{"version":1,"holds":[{"pod":"u","node":"n","until":1060.5,"preempted":true}]}'
+    assert WireConfigMap(data={"holds": text}).holds() == [Hold("u", "n", 1060.5, preempted=True)]

@@ -1,0 +1,188 @@
+"""The extender, `explain` and the free count agree, whatever state the cluster is in.
+
+The extender's ledger lives through every change, with its cache. The commands' ledger is built
+anew for each question, from what the API server holds: objects, and the published holds.
+"""
+
+import msgspec
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from msgspec.structs import replace
+
+from gpupin.model import keys
+from gpupin.model.ledger import Ledger
+from gpupin.model.relay_status import RelayDevice, RelayStatus
+from gpupin.model.reports.availability import availability
+from gpupin.model.reports.nodes import node_rows
+from gpupin.model.reports.view import View
+from gpupin.settings import Mixing
+from gpupin.sources.holds import PublishedHolds, WireConfigMap
+from gpupin_cli.node_fit import node_fit
+from sandbox.pods import pod
+from tests.builders import GPU, SHARED, World, gpus
+
+MACHINES = {name: gpus(name, 3) for name in ("a", "b")}
+TOLERANT = {"tolerations": [{"operator": "Exists"}]}
+node = st.sampled_from(sorted(MACHINES))
+position = st.integers(0, 2)
+positions = st.sets(position, max_size=2)
+uuid = st.builds(lambda name, at: MACHINES[name].uuids[at], node, position)
+demand = st.one_of(
+    st.fixed_dictionaries({"gpus": st.integers(1, 3)}),
+    st.fixed_dictionaries({"pin": uuid, "annotations": st.sampled_from([None, SHARED])}),
+)
+pod_fields = st.builds(
+    lambda fields, priority, namespace: fields | {"priority": priority, "namespace": namespace},
+    demand,
+    st.sampled_from([0, 10]),
+    st.sampled_from(["team", "other"]),
+)
+
+
+class ConfigMapStore:
+    """The one call that publishing makes."""
+
+    found = WireConfigMap()
+
+    def patch(self, path, body):
+        self.found = msgspec.convert(body, WireConfigMap)
+
+
+class Agreement(RuleBasedStateMachine):
+    @initialize(mixing=st.sampled_from(Mixing))
+    def start(self, mixing):
+        self.world, self.store, self.serial = World(mixing=mixing), ConfigMapStore(), 0
+        self.ledger = self.world.ledger
+        self.published = PublishedHolds(self.store, self.ledger, "gpupin")
+        for machine in MACHINES.values():
+            self.world.add(machine)
+
+    def new_name(self):
+        self.serial += 1
+        self.world.wait(1)
+        return f"pod-{self.serial}"
+
+    @rule(fields=pod_fields, nominated=st.none() | node)
+    def a_pod_is_scheduled(self, fields, nominated):
+        new = self.world.pend(self.new_name(), **fields)
+        passed, _ = self.world.placement.filter(new, list(MACHINES), self.world.now)
+        if passed:
+            assert self.world.placement.book(new, passed[0], self.world.now) is None
+            self.ledger.put_pod(replace(new, node=passed[0], bound_at=self.world.now))
+        else:
+            self.ledger.put_pod(replace(new, unschedulable=True, nominated=nominated))
+
+    @rule(which=st.integers(0, 20))
+    def a_pod_ends_or_gives_up(self, which):
+        if uids := sorted(self.ledger.pod_uids()):
+            self.world.end(uids[which % len(uids)])
+
+    @rule(name=node, busy=positions, after=st.sampled_from([1, 30, 70]))
+    def readings_arrive(self, name, busy, after):
+        self.world.read(name, busy, after=after)
+
+    @rule(name=node, cordoned=positions, reserved=positions, allocatable=st.integers(2, 3))
+    def a_node_changes(self, name, cordoned, reserved, allocatable):
+        uuids = MACHINES[name].uuids
+        annotations = {
+            keys.CORDONED: ",".join(uuids[at] for at in cordoned),
+            keys.RESERVED: msgspec.json.encode({uuids[at]: ["team"] for at in reserved}).decode(),
+        }
+        self.world.add(MACHINES[name], annotations=annotations, offers={GPU: (3, allocatable)})
+
+    @rule(name=node)
+    def a_relay_reports(self, name):
+        pods = list(self.ledger.facts[name].pods.values())
+        holders = [each.uid for each in pods for _, n in each.demand.limits for _ in range(n)]
+        devices = []
+        for each in MACHINES[name].uuids:
+            if pins := tuple(p.uid for p in pods if each in p.demand.pins):
+                fields = {"pinned_by": pins, "reason": "pinned", "hidden": True}
+            else:
+                fields = {"holders": (holders.pop(),)} if holders else {}
+            devices.append(RelayDevice(uuid=each, resource=GPU, **fields))
+        found = self.ledger.directory.nodes[name]
+        self.ledger.directory.put_node(replace(found, relay=RelayStatus(devices=tuple(devices))))
+
+    def commands_ledger(self):
+        self.ledger.review_holds(self.world.now)
+        self.published.publish()
+        fresh = Ledger(self.ledger.settings)
+        for name, found in self.ledger.directory.nodes.items():
+            fresh.directory.put_node(found)
+            # What a command cannot know of the past is stated in the docs, and not compared here.
+            fresh.facts[name].history = self.ledger.facts[name].history.copy()
+        for known in (self.ledger.pending | self.ledger.placed).values():
+            fresh.put_pod(known)
+        PublishedHolds(self.store, fresh, "gpupin").table().put(self.store.found)
+        fresh.review_holds(self.world.now)
+        return fresh
+
+    @rule(fields=pod_fields, which=st.none() | st.integers(0, 20))
+    def explain_says_what_the_extender_says(self, fields, which):
+        waiting = sorted(self.ledger.pending.values(), key=lambda each: each.uid)
+        is_new = which is None or not waiting
+        asked = (
+            self.world.pod(self.new_name(), **fields) if is_new else waiting[which % len(waiting)]
+        )
+        fresh = self.commands_ledger()
+        explained = {n: node_fit(fresh.state(n), asked, TOLERANT, (1, 34)).reason for n in MACHINES}
+        passed, refused = self.world.placement.filter(asked, list(MACHINES), self.world.now)
+        said = {name: text.replace("node(s) had", "has") for name, text in refused.items()}
+        assert explained == dict.fromkeys(passed) | said
+
+    @rule()
+    def the_free_count_is_what_the_extender_would_place(self):
+        self.world.wait(1)
+        for row in node_rows(View(self.commands_ledger(), self.world.now)):
+            for amount in range(1, 5):
+                asked = self.world.pod(gpus=amount)
+                passed, _ = self.world.placement.filter(asked, [row.name], self.world.now)
+                assert bool(passed) == (amount <= row.free)
+
+
+TestAgreement = Agreement.TestCase
+TestAgreement.settings = settings(max_examples=150, stateful_step_count=40)
+
+A = MACHINES["a"]
+
+
+def explained(world, version=(1, 34), **fields):
+    fields.setdefault("gpus", 1)
+    spec = pod(**fields)["spec"]
+    return node_fit(world.ledger.state("a"), world.pod(**fields), spec, version)
+
+
+def test_a_node_that_is_out_of_service_has_nothing_free_in_any_figure():
+    world = World()
+    world.add(A, unschedulable=True)
+    rows = list(node_rows(View(world.ledger, world.now)))
+    assert (rows[0].free, availability(rows, None)[GPU].total) == (0, 0)
+    assert explained(world, tolerations=[]).reason == "has the GPUs, but is cordoned"
+
+
+@pytest.mark.parametrize(
+    ("toleration", "fits"),
+    [
+        ({"key": "sku", "value": "gpu"}, True),
+        ({"key": "sku", "operator": "Exists", "effect": "NoSchedule"}, True),
+        ({"operator": "Exists"}, True),
+        ({"key": "sku", "value": "cpu"}, False),
+        ({"key": "sku", "operator": "Exists", "effect": "NoExecute"}, False),
+        ({"key": keys.GPU_TAINT, "operator": "Exists"}, False),
+    ],
+)
+def test_the_pods_tolerations_decide_in_explain(toleration, fits):
+    world = World()
+    world.add(A, taints=[{"key": "sku", "value": "gpu", "effect": "NoSchedule"}])
+    reason = explained(world, tolerations=[toleration]).reason
+    assert reason is None if fits else "is tainted sku=gpu, which the pod does not" in reason
+
+
+def test_a_request_on_a_dra_node_is_left_to_the_scheduler_from_kubernetes_1_36():
+    world = World()
+    world.add(gpus("a", uses_dra=True), agent=False)
+    assert explained(world, (1, 36, 0)) == (None, None, True)
+    assert "only DRA devices" in explained(world, (1, 35, 9)).reason
