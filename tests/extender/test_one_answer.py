@@ -4,11 +4,13 @@ The extender's ledger lives through every change, with its cache. The commands' 
 anew for each question, from what the API server holds: objects, and the published holds.
 """
 
+from unittest import mock
+
 import msgspec
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from msgspec.structs import replace
 
 from gpupin.model import keys
@@ -24,6 +26,7 @@ from sandbox.pods import pod
 from tests.builders import GPU, SHARED, World, gpus
 
 MACHINES = {name: gpus(name, 3) for name in ("a", "b")}
+A = MACHINES["a"]
 TOLERANT = {"tolerations": [{"operator": "Exists"}]}
 node = st.sampled_from(sorted(MACHINES))
 position = st.integers(0, 2)
@@ -120,33 +123,35 @@ class Agreement(RuleBasedStateMachine):
         fresh.review_holds(self.world.now)
         return fresh
 
-    @rule(fields=pod_fields, which=st.none() | st.integers(0, 20))
-    def explain_says_what_the_extender_says(self, fields, which):
-        waiting = sorted(self.ledger.pending.values(), key=lambda each: each.uid)
-        is_new = which is None or not waiting
-        asked = (
-            self.world.pod(self.new_name(), **fields) if is_new else waiting[which % len(waiting)]
-        )
-        fresh = self.commands_ledger()
-        explained = {n: node_fit(fresh.state(n), asked, TOLERANT, (1, 34)).reason for n in MACHINES}
-        passed, refused = self.world.placement.filter(asked, list(MACHINES), self.world.now)
-        said = {name: text.replace("node(s) had", "has") for name, text in refused.items()}
-        assert explained == dict.fromkeys(passed) | said
-
-    @rule()
-    def the_free_count_is_what_the_extender_would_place(self):
+    @invariant()
+    def explain_and_the_free_count_say_what_the_extender_says(self):
         self.world.wait(1)
-        for row in node_rows(View(self.commands_ledger(), self.world.now)):
+        fresh = self.commands_ledger()
+        for asked in [*self.ledger.pending.values(), *self.new_pods()]:
+            passed, refused = self.extenders_answer(asked)
+            said = {name: text.replace("node(s) had", "has") for name, text in refused.items()}
+            fits = {
+                name: node_fit(fresh.state(name), asked, TOLERANT, (1, 34)) for name in MACHINES
+            }
+            assert {name: fit.reason for name, fit in fits.items()} == dict.fromkeys(passed) | said
+        for row in node_rows(View(fresh, self.world.now)):
             for amount in range(1, 5):
-                asked = self.world.pod(gpus=amount)
-                passed, _ = self.world.placement.filter(asked, [row.name], self.world.now)
-                assert bool(passed) == (amount <= row.free)
+                passed, _ = self.extenders_answer(self.world.pod(gpus=amount))
+                assert (row.name in passed) == (amount <= row.free)
+
+    def new_pods(self):
+        for priority in (0, 20):
+            yield self.world.pod(gpus=1, priority=priority)
+            yield self.world.pod(pin=A.uuids[0], annotations=SHARED, priority=priority)
+
+    def extenders_answer(self, asked):
+        """Filter may give a waiting pin a hold, which the commands would know a moment later."""
+        with mock.patch.object(self.ledger, "hold"):
+            return self.world.placement.filter(asked, list(MACHINES), self.world.now)
 
 
 TestAgreement = Agreement.TestCase
-TestAgreement.settings = settings(max_examples=150, stateful_step_count=40)
-
-A = MACHINES["a"]
+TestAgreement.settings = settings(max_examples=100, stateful_step_count=30)
 
 
 def explained(world, version=(1, 34), **fields):
