@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from gpupin.errors import GpupinError
 from gpupin.model import keys
 from gpupin.model.inventory import Gpu, Profile, Slice
+from gpupin.settings import LedgerSettings
 from gpupin.sources.nodes import WireNode
-from node_agent.nvml import look
+from node_agent.nvml import look, readings
 from node_agent.publish import metadata_patch
 from sandbox.hardware import A100, H100, Card, Machine
 from sandbox.nvml import Hardware, Library
@@ -146,3 +147,26 @@ def test_an_unreadable_inventory_is_replaced(host):
     host.metadata["annotations"][keys.INVENTORY] = "{"
     host.sync(SPLIT.gpus)
     assert list(host.node.inventory().gpus) == SPLIT.gpus
+
+
+def busy(host, machine, load, **errors):
+    host.hardware = Hardware(machine.gpus, errors, load)
+    return [uuid for uuid, reading in readings().items() if reading.is_busy(LedgerSettings())]
+
+
+@pytest.mark.parametrize("machine", [gpus("n"), SPLIT], ids=["whole", "MIG"])
+def test_only_a_device_with_load_is_busy_whatever_the_driver_reserves(host, machine):
+    assert busy(host, machine, {}) == []
+    assert busy(host, machine, {machine.uuids[1]: 20}) == [machine.uuids[1]]
+
+
+def test_a_driver_without_the_newer_memory_call_is_judged_by_use_alone(host):
+    machine = gpus("n")
+    errors = {"DeviceGetMemoryInfo": pynvml.NVML_ERROR_FUNCTION_NOT_FOUND}
+    assert busy(host, machine, {machine.uuids[2]: 20}, **errors) == [machine.uuids[2]]
+
+
+def test_a_gpu_that_cannot_be_read_does_not_hide_the_load_on_the_others(host):
+    machine = gpus("n")
+    errors = {f"DeviceGetMigMode {machine.uuids[0]}": pynvml.NVML_ERROR_GPU_IS_LOST}
+    assert busy(host, machine, dict.fromkeys(machine.uuids, 20), **errors) == machine.uuids[1:]

@@ -131,7 +131,7 @@ class Fence:
         if pod and self.holders.held().get(replica) == pod.uid:
             return None
         overdue = (
-            closed.reason is HideReason.OUTSIDE_USE and now - closed.since > OUTSIDE_USE_SECONDS
+            closed.reason is HideReason.OUTSIDE_USE and now - closed.since >= OUTSIDE_USE_SECONDS
         )
         if overdue or closed.reason is HideReason.PINNED or replica not in self.healthy:
             return closed.reason
