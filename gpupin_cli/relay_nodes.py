@@ -8,7 +8,7 @@ import msgspec
 
 from gpupin.errors import GpupinError
 from gpupin.model import keys
-from gpupin.model.relay_status import HideReason, RelayDevice, RelayStatus, unknown_mode
+from gpupin.model.relay_status import HideReason, RelayDevice, unknown_mode
 from gpupin.model.text import quoted
 from gpupin.sources.kube import Json, Kube
 from gpupin.sources.meta import condition, whole_number
@@ -16,7 +16,7 @@ from gpupin.sources.nodes import NODES, WireNode
 from gpupin.sources.plugin_pods import plugin_container, registers_with_relay
 from gpupin.sources.pods import PODS, UNFINISHED
 
-RELAY_LABELS = {"app.kubernetes.io/name": "gpupin", "app.kubernetes.io/component": "relay"}
+RELAY_LABELS = keys.component_labels("relay")
 
 
 class State(StrEnum):
@@ -70,13 +70,8 @@ class RelayNode:
     @property
     def devices(self) -> tuple[RelayDevice, ...]:
         """Empty unless the annotation can be trusted."""
-        text = self.node.annotations.get(keys.RELAY_STATUS)
-        if text is None or keys.RELAY_RESOURCE not in self.allocatable:
-            return ()
-        try:
-            return msgspec.json.decode(text, type=RelayStatus).devices
-        except msgspec.DecodeError:  # a running relay writes it again
-            return ()
+        status = self.node.to_model().relay
+        return status.devices if status else ()
 
     @property
     def state(self) -> State:

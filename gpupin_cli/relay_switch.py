@@ -97,7 +97,7 @@ class Switch:
 
         def gpus_are_back(node: RelayNode) -> bool:
             plugin_runs = node.plugin_pod is not None and is_ready(node.plugin_pod)
-            has_gpus = any(name.startswith("nvidia.com/") for name in node.allocatable)
+            has_gpus = any(name.startswith(keys.NVIDIA_RESOURCES) for name in node.allocatable)
             return plugin_runs and has_gpus and keys.RELAY_RESOURCE not in node.allocatable
 
         hint = "See the device plugin's log."

@@ -27,6 +27,13 @@ def listen(port: int) -> options.Decorator:
     return options.option("--listen", default=f"127.0.0.1:{port}", metavar="HOST:PORT")
 
 
+def threshold(name: str) -> options.Decorator:
+    flag, default = "--" + name.replace("_", "-"), getattr(LedgerSettings, name)
+    return options.option(
+        flag, type=options.Number(0, 1e9), default=default, help=options.HELP[name]
+    )
+
+
 @click.group()
 def serve() -> None:
     """Run one of gpupin's services."""
@@ -90,7 +97,8 @@ def dashboard(**flags: Any) -> None:
     default=30,
     help="Between two reads of the inventory.",
 )
-@options.flags_for(LedgerSettings)
+@threshold("busy_memory_mib")
+@threshold("busy_percent")
 @options.cluster
 def agent(**flags: Any) -> None:
     """Label this node with its GPUs, from NVML."""
@@ -122,6 +130,7 @@ def relay(**flags: Any) -> None:
     from node_agent.relay.app import run
     from node_agent.relay.relay import Relay
 
+    serving.start_logging()
     serving.check_address(flags["listen"])
     kube = Kube(flags["kubeconfig"], flags["context"])
     run(Relay(kube, flags["node_name"], flags["kubelet_dir"], flags["agent_port"]), flags["listen"])

@@ -73,7 +73,9 @@ def dashboard(kube: Kube, flags: Flags) -> Service:
 def agent(kube: Kube, flags: Flags) -> Service:
     from node_agent.agent import start
 
-    thresholds = settings(LedgerSettings, flags)
+    thresholds = LedgerSettings(
+        busy_memory_mib=flags["busy_memory_mib"], busy_percent=flags["busy_percent"]
+    )
     return Service(start(kube, flags["node_name"], flags["interval_seconds"], thresholds))
 
 

@@ -49,6 +49,7 @@ class Machine:
     replicas: int = 1  # time-slicing
     mig_strategy: str = "mixed"
     uses_dra: bool = False
+    relay: bool = False  # labelled for a relay, which is in the path as soon as its pod runs
 
     def add(self, card: Card, count: int = 1, slices: Sequence[str] = ()) -> "Machine":
         memory = {profile.name: profile.memory_mib for profile in card.profiles}
@@ -99,6 +100,8 @@ class Machine:
             resource: str(amount) for resource, amount in offers.items()
         }
         labels = {"kubernetes.io/hostname": self.name, **self.labels}
+        if self.relay:
+            labels[keys.RELAY_LABEL] = keys.FENCE_MODE
         if self.gpus:
             labels["nvidia.com/gpu.present"] = "true"
             labels["nvidia.com/mig.strategy"] = self.mig_strategy

@@ -7,12 +7,15 @@ from collections import Counter
 from dataclasses import dataclass
 
 from gpupin.errors import ApiError
+from gpupin.model import keys
 from gpupin.sources import dra
-from gpupin.sources.kube import Kube
+from gpupin.sources.kube import Json, Kube
+from gpupin.sources.plugin_pods import registers_with_relay
 from gpupin.sources.pods import PODS, WirePod, pods_in
 from gpupin.sources.watch import Table, Watch
 from sandbox.control_plane import ControlPlane
 from sandbox.hardware import Machine
+from sandbox.relay import RelayPath, SimulatedRelay
 from sandbox.runtime import LocalPod, remove, running_status, set_status
 from sandbox.telemetry import Activity
 
@@ -38,6 +41,7 @@ class Kubelets:
         self.machines: dict[str, Machine] = {}
         self.workloads: dict[str, Workload] = {}
         self.local: dict[str, LocalPod] = {}
+        self.relay_paths: dict[str, RelayPath] = {}  # by node, once it has a relay or plugin pod
         self.foreign: dict[str, float] = {}  # outside use in percent, by UUID
         self.pod_labels = True  # whether dcgm-exporter names the pod that has a device
         self.double_booked: list[str] = []
@@ -57,6 +61,8 @@ class Kubelets:
         self._stopping.set()
         self._events.put(None)
         self._thread.join()
+        for path in self.relay_paths.values():
+            path.stop()
         for pod in self.local.values():
             pod.killed.set()
         for pod in self.local.values():
@@ -94,7 +100,7 @@ class Kubelets:
 
     def _forget(self, uid: str) -> None:
         self._seen.discard(uid)
-        self.workloads.pop(uid, None)
+        self._end(uid)
         if pod := self.local.get(uid):
             pod.killed.set()
             pod.thread.join()
@@ -110,40 +116,64 @@ class Kubelets:
             if stops:
                 self.local[pod.key].deleted.set()
         elif stops or pod.finished:
-            self.workloads.pop(pod.key, None)
+            self._end(pod.key)
             if metadata.deletion_timestamp:
                 remove(self._kube, metadata.namespace, metadata.name, pod.key)
-        elif pod.labels.get("app.kubernetes.io/name") == "gpupin":
+        elif pod.labels.get("app.kubernetes.io/name") == "gpupin" and not _is_relay(pod):
             self._run_locally(pod, machine)
         elif pod.status and pod.status.phase == "Pending":
             started = pod.key in self.workloads or self._admit(pod, machine)
+            running = running_status(True) | {"startTime": metadata.creation_timestamp}
             rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
             subject = {
                 "metadata": {"namespace": metadata.namespace, "name": metadata.name, "uid": pod.key}
             }
-            set_status(self._kube, subject, running_status(True) if started else rejected)
+            set_status(self._kube, subject, running if started else rejected)
+
+    def _end(self, uid: str) -> None:
+        workload = self.workloads.pop(uid, None)
+        for path in self.relay_paths.values():
+            if workload and path.relay:
+                path.relay.release(workload.ref)
+            path.pod_ended(uid)
+
+    def _manifest(self, pod: WirePod) -> Json:
+        return self._kube.get(f"{pods_in(pod.metadata.namespace)}/{pod.metadata.name}")
+
+    def _relay_path(self, machine: Machine) -> RelayPath:
+        def new_relay() -> SimulatedRelay:
+            relay = SimulatedRelay(self._kube, machine, self.activity)
+            relay.start((workload.ref, workload.picked) for workload in self.workloads.values())
+            return relay
+
+        path = self.relay_paths.get(machine.name)
+        if path is None or path.machine is not machine:
+            path = self.relay_paths[machine.name] = RelayPath(self._kube, machine, new_relay)
+        return path
 
     def _run_locally(self, pod: WirePod, machine: Machine) -> None:
-        manifest = self._kube.get(f"{pods_in(pod.metadata.namespace)}/{pod.metadata.name}")
+        manifest = self._manifest(pod)
         self._started += 1
         ip = f"{self._plane.network}.{POD_ADDRESSES[self._started % len(POD_ADDRESSES)]}"
         hardware = self._plane.directory / f"{machine.name}.gpus.json"
         self.local[pod.key] = LocalPod(self._plane, self._kube, manifest, ip, hardware)
 
     def _admit(self, pod: WirePod, machine: Machine) -> bool:
-        """Like the real one, it picks any devices that no request has, even pinned or busy ones."""
-        demand = pod.demand()
-        picked = [uuid for uuid in self._claimed(pod, machine) if uuid not in demand.pins]
-        taken = Counter(uuid for other in self.workloads.values() for uuid in other.picked)
-        for resource, amount in demand.requested:
-            offered = Counter(uuid for name, uuid in machine.plugin_devices() if name == resource)
-            unbooked = list((offered - taken).elements())
-            if len(unbooked) < amount:
-                return False
-            random.shuffle(unbooked)
-            if machine.replicas == 1 and len(set(unbooked) - self.foreign.keys()) < amount:
-                self.overfilled.append(pod.to_model().ref)
-            picked += unbooked[:amount]
+        if _is_relay(pod):
+            self._relay_path(machine).relay_started(pod.key)
+            return True
+        if any(container.name in keys.PLUGIN_CONTAINERS for container in pod.spec.containers or ()):
+            behind_relay = registers_with_relay(self._manifest(pod))
+            self._relay_path(machine).plugin_started(pod.key, behind_relay)
+        demand, path = pod.demand(), self.relay_paths.get(machine.name)
+        relay = path.relay if path else None
+        picked = relay.admit(pod) if relay else self._pick(pod, machine)
+        if picked is None:
+            return False
+        if relay:  # what it books for a limit beside a pin is not used
+            picked.sort(key=demand.pins.__contains__)
+            del picked[sum(amount for _, amount in demand.requested) :]
+        picked += [uuid for uuid in self._claimed(pod, machine) if uuid not in demand.pins]
         percent = float(pod.annotations.get(USE_ANNOTATION, DEFAULT_USE))
         new = Workload(pod.to_model().ref, demand.pins, picked, demand.shared, percent)
         for old in self.workloads.values():
@@ -156,6 +186,21 @@ class Kubelets:
         self.workloads[pod.key] = new
         return True
 
+    def _pick(self, pod: WirePod, machine: Machine) -> list[str] | None:
+        """Like the real one, it picks any devices that no request has, even pinned or busy ones."""
+        picked: list[str] = []
+        taken = Counter(uuid for other in self.workloads.values() for uuid in other.picked)
+        for resource, amount in pod.demand().requested:
+            offered = Counter(uuid for name, uuid in machine.plugin_devices() if name == resource)
+            unbooked = list((offered - taken).elements())
+            if len(unbooked) < amount:
+                return None
+            random.shuffle(unbooked)
+            if machine.replicas == 1 and len(set(unbooked) - self.foreign.keys()) < amount:
+                self.overfilled.append(pod.to_model().ref)
+            picked += unbooked[:amount]
+        return picked
+
     def _claimed(self, pod: WirePod, machine: Machine) -> list[str]:
         path = f"{dra.API}/namespaces/{pod.metadata.namespace}/resourceclaims"
         statuses = [c["status"] for c in self._kube.items(path)] if pod.spec.resource_claims else []
@@ -165,3 +210,7 @@ class Kubelets:
             if any(user["uid"] == pod.key for user in status.get("reservedFor", ()))
             for result in status["allocation"]["devices"]["results"]
         ]
+
+
+def _is_relay(pod: WirePod) -> bool:
+    return keys.component_labels("relay").items() <= pod.labels.items()

@@ -103,7 +103,10 @@ class Release:
                     return False
                 wanted += replicas
         pods = list(self._kubelets.local.values())
-        return len(pods) == wanted and all(pod.ready for pod in pods)
+        paths = list(self._kubelets.relay_paths.values())
+        running = len(pods) + sum(len(path.relay_pods) for path in paths)
+        settled = all(path.relay.has_started for path in paths if path.relay)
+        return running == wanted and settled and all(pod.ready for pod in pods)
 
     def _expose(self, spec: Json) -> None:
         port, component = spec["ports"][0], spec["selector"][COMPONENT]

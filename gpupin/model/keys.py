@@ -35,6 +35,7 @@ KUBELET_SOCKET = "KUBELET_SOCKET"  # where the device plugin registers
 # The device plugin's container: under the GPU Operator, and in the plugin's own chart.
 PLUGIN_CONTAINERS = ("nvidia-device-plugin", "nvidia-device-plugin-ctr")
 NRI_ANNOTATION = "nvidia.cdi.k8s.io"
+NVIDIA_RESOURCES = "nvidia.com/"  # the device plugin offers no name without this prefix
 GPU_RESOURCE = "nvidia.com/gpu"
 MIG_RESOURCE = "nvidia.com/mig-"
 SHARED_SUFFIX = ".shared"
@@ -42,6 +43,11 @@ GPU_TAINT = "nvidia.com/gpu"
 DRA_DRIVER = "gpu.nvidia.com"
 DRA_GPU_CLASS = "gpu.nvidia.com"
 DRA_MIG_CLASS = "mig.nvidia.com"
+
+
+def component_labels(component: str) -> dict[str, str]:
+    """What the chart puts on the pods of one of gpupin's own components."""
+    return {"app.kubernetes.io/name": "gpupin", "app.kubernetes.io/component": component}
 
 
 def is_gpu_resource(name: str) -> bool:

@@ -27,7 +27,6 @@ def create_app(relay: Relay) -> Flask:
 
 def run(relay: Relay, listen: str) -> None:
     """On plain threads, not under gunicorn: grpcio hangs under gevent."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

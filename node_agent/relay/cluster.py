@@ -16,7 +16,7 @@ from node_agent.relay.fence import Fence, Restrictions
 from node_agent.relay.holders import BoundPod
 from node_agent.relay.shared import SharedFence
 
-AGENT_LABELS = {"app.kubernetes.io/name": "gpupin", "app.kubernetes.io/component": "agent"}
+AGENT_LABELS = keys.component_labels("agent")
 
 
 class _Progress(Status):
@@ -31,7 +31,7 @@ class NodePod(WirePod):
 
 
 def bound_pod(pod: WirePod, *, admitted: bool) -> BoundPod:
-    demand = pod.demand()
+    demand = pod.demand(lambda resource: resource.startswith(keys.NVIDIA_RESOURCES))
     return BoundPod(
         pod.key,
         f"{pod.metadata.namespace}/{pod.metadata.name}",
@@ -73,6 +73,10 @@ class Cluster:
     def start(self) -> None:
         for watch in self._watches:
             watch.start()
+
+    def stop(self) -> None:
+        for watch in self._watches:
+            watch.stop()
 
     def not_loaded(self) -> str | None:
         """Once it has the node and its pods, the relay works on while the API server is away."""

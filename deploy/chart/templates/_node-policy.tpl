@@ -5,18 +5,12 @@ Takes (list $ "component" (dict "what" "in words" "label" "CEL on key k" "annota
 {{- define "gpupin.ownNodePolicy" -}}
 {{- $component := index . 1 -}}
 {{- $own := index . 2 -}}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  {{- include "gpupin.clusterMetadata" . | nindent 2 }}
-spec:
+{{ include "gpupin.policy" (list (first .) $component nil) }}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
   matchConditions:
-    - name: by-the-{{ $component }}
-      expression: request.userInfo.username == 'system:serviceaccount:{{ (first .).Release.Namespace }}:gpupin-{{ $component }}'
+    {{- include "gpupin.byAccount" . | nindent 4 }}
   variables:
     - {name: both, expression: "[[dyn(object).metadata, dyn(oldObject).metadata], [dyn(oldObject).metadata, dyn(object).metadata]]"}
   validations:
@@ -31,12 +25,4 @@ spec:
             {{ $own.label }} || m[0].?labels[?k] == m[1].?labels[?k]) &&
           m[0].?annotations.orValue({}).all(k,
             {{ $own.annotation }} || m[0].?annotations[?k] == m[1].?annotations[?k]))
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  {{- include "gpupin.clusterMetadata" . | nindent 2 }}
-spec:
-  policyName: gpupin-{{ $component }}
-  validationActions: [Deny]
 {{- end }}

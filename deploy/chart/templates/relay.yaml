@@ -28,7 +28,11 @@ spec:
               # Any value: a mistyped mode must not take the relay from under the device plugin.
               - matchExpressions: [{key: gpupin.io/relay, operator: Exists}]
       containers:
-        - {{ include "gpupin.container" (append $relay "http") | indent 10 | trim }}
+        {{- $container := include "gpupin.container" (append $relay "http") | fromYaml }}
+        {{- /* A frozen relay keeps every pod from starting on its node, and ignores SIGTERM. */}}
+        {{- $liveness := dict "periodSeconds" 4 "timeoutSeconds" 4 "failureThreshold" 3 "terminationGracePeriodSeconds" 1 }}
+        {{- $startup := dict "httpGet" $container.livenessProbe.httpGet "periodSeconds" 1 "timeoutSeconds" 4 "failureThreshold" 120 }}
+        - {{ mergeOverwrite $container (dict "livenessProbe" $liveness "startupProbe" $startup) | toYaml | indent 10 | trim }}
           args:
             - serve
             - relay

@@ -1,0 +1,167 @@
+"""The relay's webhook entry, policy and commands, and the extender on simulated relay nodes."""
+
+import pytest
+
+from gpupin.errors import ApiError
+from gpupin.model import keys
+from gpupin.sources.kube import Kube
+from gpupin.sources.nodes import NODES
+from gpupin.sources.pods import pods_in
+from sandbox.hardware import A100, Machine
+from sandbox.pods import pod
+from sandbox.processes import wait_for
+from tests.e2e.cluster import A, B, burst
+
+SOCKETS = "/var/lib/kubelet/device-plugins"
+PLUGINS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gpupin"
+
+
+def add_node(cluster, **options):
+    machine = Machine("gpu-relay", **options).add(A100, 4)
+    cluster.add(machine)
+    label = keys.UUID_LABEL + machine.uuids[0]
+    wait_for("its labels", lambda: label in node_of(cluster, machine)["metadata"]["labels"])
+    return machine
+
+
+def node_of(cluster, machine):
+    return cluster.kube.get(f"{NODES}/{machine.name}")
+
+
+def status_of(cluster, machine):
+    return cluster.report("relay", "status", machine.name)["nodes"][0]
+
+
+def run_plugin(cluster, container_name, *machines):
+    """A DaemonSet with the one name by which the GPU Operator's or the plain chart's is known."""
+    names = {"key": keys.HOSTNAME_LABEL, "operator": "In", "values": [m.name for m in machines]}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [names]}]}
+    mounts = [{"name": "sockets", "mountPath": SOCKETS}]
+    spec = {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [{"name": container_name, "image": "never-pulled", "volumeMounts": mounts}],
+        "volumes": [{"name": "sockets", "hostPath": {"path": SOCKETS}}],
+    }
+    labels = {"app": container_name}
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    daemon_set = {"selector": {"matchLabels": labels}, "template": template}
+    cluster.kube.create(PLUGINS, {"metadata": {"name": container_name}, "spec": daemon_set})
+    cluster.cleanup.callback(wait_for, "the plugin to go", lambda: not plugin_variables(cluster))
+    cluster.cleanup.callback(cluster.kube.delete, f"{PLUGINS}/{container_name}")
+    wait_for("the plugin to run", lambda: len(plugin_variables(cluster)) == len(machines))
+
+
+def plugin_variables(cluster):
+    return {
+        found["spec"]["nodeName"]: found["spec"]["containers"][0].get("env")
+        for found in cluster.kube.items(pods_in("kube-system"))
+        if found["status"]["phase"] == "Running"
+    }
+
+
+def test_pins_and_ordinary_pods_share_a_node_each_on_a_device_of_its_own(cluster, team):
+    machine = add_node(cluster, relay=True)
+    pinned, cordoned, busy, free = machine.uuids
+    cluster.sandbox.kubelets.foreign[busy] = 80
+    cluster.gpupin("cordon", cordoned)
+    wait_for("the relay", lambda: status_of(cluster, machine)["state"] == "active")
+    team.create(pod("pin", pin=pinned))
+    team.wait_until_running("pin")
+    hidden = "1 cordoned, 1 outside-use, 1 pinned"
+    wait_for("three hidden", lambda: hidden in cluster.gpupin("relay", "status").stdout)
+    here = {"nodeSelector": {keys.HOSTNAME_LABEL: machine.name}}
+    burst(team, [pod(name, gpus=1, **here) for name in ("one", "two")])
+
+    def holders():
+        devices = status_of(cluster, machine)["devices"]
+        return {each["uuid"]: each["holders"] for each in devices if "holders" in each}
+
+    assert list(wait_for("a holder", holders)) == [free]
+    del cluster.sandbox.kubelets.foreign[busy]
+    wait_for("both to run", lambda: len(team.running()) == 3)
+    uids = {(team.get(name)["metadata"]["uid"],) for name in ("one", "two")}
+    wait_for("both holders", lambda: set(map(tuple, holders().values())) == uids)
+    assert holders().keys() == {free, busy}
+
+
+@pytest.mark.parametrize("container_name", keys.PLUGIN_CONTAINERS)
+def test_enable_and_disable_redirect_the_plugin_of_that_node_alone(cluster, container_name):
+    machine = add_node(cluster)
+    run_plugin(cluster, container_name, machine, A)
+    result = cluster.gpupin("relay", "enable", machine.name, "--mode", "fence")
+    assert (result.exit_code, "device plugin restarts" in result.stderr) == (0, True)
+    assert result.stdout.endswith("gpu-relay: the relay is active, with 4 devices\n")
+    variable = {"name": "KUBELET_SOCKET", "value": f"{SOCKETS}/gpupin.sock"}
+    assert plugin_variables(cluster) == {machine.name: [variable], A.name: None}
+    assert "restart" not in cluster.gpupin("relay", "enable", machine.name).stdout
+
+    assert cluster.gpupin("relay", "disable", "--all-nodes").exit_code == 0
+    assert plugin_variables(cluster) == {machine.name: None, A.name: None}
+    node = node_of(cluster, machine)
+    assert node["status"]["allocatable"][keys.GPU_RESOURCE] == "4"
+    assert "gpupin.io/relay" not in str(
+        (node["metadata"]["labels"], node["metadata"]["annotations"])
+    )
+
+
+def test_a_webhook_without_the_route_lets_the_plugin_start_and_enable_undoes_itself(cluster):
+    def point_at(path):
+        entry = {"name": "device-plugin.gpupin.io", "clientConfig": {"service": {"path": path}}}
+        cluster.kube.patch(
+            WEBHOOKS, {"webhooks": [entry]}, "application/strategic-merge-patch+json"
+        )
+
+    point_at("/as-in-an-earlier-release")
+    cluster.cleanup.callback(point_at, "/device-plugin")
+    machine = add_node(cluster)
+    run_plugin(cluster, "nvidia-device-plugin", machine)
+    result = cluster.gpupin("relay", "enable", machine.name)
+    assert (result.exit_code, "webhook did not set KUBELET_SOCKET" in result.stderr) == (1, True)
+    assert status_of(cluster, machine)["state"] == "off"
+
+    cluster.patch_node(machine, {"metadata": {"labels": {keys.RELAY_LABEL: "exact"}}}, {})
+    wait_for("a relay", lambda: status_of(cluster, machine)["state"] == "bypassed")
+    assert "the only mode is fence" in cluster.gpupin("relay", "status").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("enable gpu-a nowhere", 'there is no node "nowhere"'),
+        ("enable gpu-a", "device plugin does not run on gpu-a"),
+        ("enable gpu-a --mode exact", "'exact' is not 'fence'"),
+        ("enable gpu-a --install-namespace default", "has no DaemonSet gpupin-relay"),
+        ("disable", "Name the nodes, or pass --all-nodes"),
+    ],
+)
+def test_a_mistake_is_named_and_changes_nothing(cluster, arguments, words):
+    result = cluster.gpupin("relay", *arguments.split())
+    assert (result.exit_code != 0, words in result.stderr) == (True, True)
+    assert keys.RELAY_LABEL not in node_of(cluster, A)["metadata"]["labels"]
+
+
+def test_the_relay_may_write_only_its_status_and_only_on_its_own_node(cluster, tmp_path):
+    machine = add_node(cluster, relay=True)
+    its_pod = {
+        "labelSelector": "app.kubernetes.io/component=relay",
+        "fieldSelector": f"spec.nodeName={machine.name}",
+    }
+    (found,) = wait_for("its pod", lambda: cluster.kube.items(pods_in("gpupin"), its_pod))
+    bound_to = {"kind": "Pod", "name": found["metadata"]["name"], "uid": found["metadata"]["uid"]}
+    account = "/api/v1/namespaces/gpupin/serviceaccounts/gpupin-relay"
+    token = cluster.kube.create(f"{account}/token", {"spec": {"boundObjectRef": bound_to}})
+    path = cluster.sandbox.plane.write_kubeconfig(tmp_path / "config", token["status"]["token"])
+    relay, status = Kube(str(path)), {"metadata": {"annotations": {keys.RELAY_STATUS: "{}"}}}
+
+    relay.patch(f"{NODES}/{machine.name}", status)
+    with pytest.raises(ApiError, match="only the node that it runs on"):
+        relay.patch(f"{NODES}/{B.name}", status)
+    for patch in (
+        {"metadata": {"labels": {keys.RELAY_LABEL: None}}},
+        {"metadata": {"annotations": {keys.CORDONED: machine.uuids[0]}}},
+        {"spec": {"unschedulable": True}},
+    ):
+        with pytest.raises(ApiError, match="only its status annotation"):
+            relay.patch(f"{NODES}/{machine.name}", patch)
