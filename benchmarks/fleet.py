@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpupin.sources.kube import Json
 from gpupin.sources.nodes import NODES, WireNode
-from node_agent.nvml import Look
+from node_agent.nvml import Scan
 from node_agent.publish import metadata_patch
 from sandbox.cluster import Sandbox
 from sandbox.hardware import A100, Machine
@@ -32,7 +32,7 @@ def machines(count: int) -> list[Machine]:
 
 
 def labelled_node(machine: Machine) -> Json:
-    return merged(machine.node(), {"metadata": metadata_patch(Look(machine.gpus), WireNode())})
+    return merged(machine.node(), {"metadata": metadata_patch(Scan(machine.gpus), WireNode())})
 
 
 def create_all(sandbox: Sandbox, path: str, manifests: Iterable[Json]) -> None:

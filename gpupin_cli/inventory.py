@@ -33,14 +33,14 @@ def inventory(**flags: str | None) -> None:
     from node_agent import nvml
     from node_agent.publish import inventory_after, labels_for
 
-    look = nvml.look()
-    found = inventory_after(look, None)
+    scan = nvml.scan()
+    found = inventory_after(scan, None)
     output.show(
         {"labels": labels_for(found.uuids()), "inventory": found},
         [(gpu, part) for gpu in found.gpus for part in (None, *gpu.slices)],
         COLUMNS,
         wide=WIDE,
         output=flags["output"],
-        notes=look.faults,
+        notes=scan.faults,
         when_empty="NVML shows no GPU on this machine.",
     )

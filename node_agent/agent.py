@@ -40,7 +40,7 @@ class Agent:
 
     def sync(self) -> None:
         try:
-            self._publish(self._ask_nvml(nvml.look))
+            self._publish(self._ask_nvml(nvml.scan))
             self.problem = None
         except GpupinError as error:
             self.problem = str(error)
@@ -61,13 +61,13 @@ class Agent:
             raise outcome or GpupinError(f"NVML gave no answer in {NVML_TIMEOUT_SECONDS} s")
         return outcome
 
-    def _publish(self, look: nvml.Look) -> None:
-        self._faults.set(len(look.faults))
+    def _publish(self, scan: nvml.Scan) -> None:
+        self._faults.set(len(scan.faults))
         node = msgspec.convert(self._kube.get(self._path), WireNode)
-        if patch := metadata_patch(look, node):
+        if patch := metadata_patch(scan, node):
             self._kube.patch(self._path, {"metadata": patch})
             self._writes.inc()
-            log.info("published %d GPUs. %s", len(look.gpus), " ".join(look.faults))
+            log.info("published %d GPUs. %s", len(scan.gpus), " ".join(scan.faults))
 
 
 def _result_or_error(read: Callable[[], T]) -> T | GpupinError:

@@ -26,14 +26,14 @@ _NO_MIG = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
 
 
 @dataclass
-class Look:
+class Scan:
     gpus: list[Gpu] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # one per GPU that could not be read whole
     any_lost: bool = False
 
 
-def look() -> Look:
-    found = Look()
+def scan() -> Scan:
+    found = Scan()
     with _session() as indexes:
         for index in indexes:
             try:
@@ -110,7 +110,7 @@ def _uuid(handle: object) -> str:
 
 
 def _profiles(handle: object) -> Iterator[Profile]:
-    # Past the binding's own count, so that a driver newer than the binding is heard out.
+    # Past the binding's own count, since a newer driver can have more profiles.
     for number in range(pynvml.NVML_GPU_INSTANCE_PROFILE_COUNT + 16):
         if info := _unless(_LACKING, pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, number):
             name = info.name.removeprefix("MIG ")

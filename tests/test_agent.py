@@ -12,7 +12,7 @@ from gpupin.model import keys
 from gpupin.model.inventory import Gpu, Profile, Slice
 from gpupin.settings import LedgerSettings
 from gpupin.sources.nodes import WireNode
-from node_agent.nvml import look, readings
+from node_agent.nvml import readings, scan
 from node_agent.publish import metadata_patch
 from sandbox.hardware import A100, H100, Card, Machine
 from sandbox.nvml import Hardware, Library
@@ -36,7 +36,7 @@ class Host:
 
     def sync(self, cards, **errors):
         self.hardware = Hardware(cards, errors)
-        patch = metadata_patch(look(), self.node)
+        patch = metadata_patch(scan(), self.node)
         for part, changes in patch.items():
             merged = self.metadata[part] | changes
             self.metadata[part] = {key: value for key, value in merged.items() if value}
@@ -97,7 +97,7 @@ def test_a_lost_gpu_keeps_its_label_and_is_marked_until_it_is_back(host):
     assert not any(gpu.lost for gpu in host.node.inventory().gpus)
 
 
-def test_a_gpu_that_is_lost_at_the_first_look_does_not_hide_the_others(host):
+def test_a_gpu_that_is_lost_at_the_first_scan_does_not_hide_the_others(host):
     cards = gpus("n").gpus
     host.sync([replace(cards[0], lost=True), *cards[1:]])
     assert host.node.labelled_uuids() == [gpu.uuid for gpu in cards[1:]]
@@ -111,7 +111,7 @@ def test_a_gpu_that_is_lost_at_the_first_look_does_not_hide_the_others(host):
         {f"DeviceGetUUID {SPLIT.uuids[0]}": pynvml.NVML_ERROR_NOT_FOUND},
     ],
 )
-def test_an_incomplete_look_changes_nothing(host, errors):
+def test_an_incomplete_scan_changes_nothing(host, errors):
     host.sync(SPLIT.gpus)
     assert host.sync(SPLIT.gpus, **errors) == {}
 
@@ -130,7 +130,7 @@ def test_a_failed_start_of_nvml_says_what_it_needs(host):
     ],
     ids=["new cards", "new slices", "MIG on with no slices"],
 )
-def test_a_complete_look_removes_what_is_gone(host, after):
+def test_a_complete_scan_removes_what_is_gone(host, after):
     host.sync(SPLIT.gpus)
     host.sync(after.gpus)
     assert set(host.node.labelled_uuids()) == {*after.uuids, *(gpu.uuid for gpu in after.gpus)}

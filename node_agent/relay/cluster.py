@@ -1,5 +1,6 @@
 """The relay's side of the Kubernetes API: its node, the node's pods, and its status."""
 
+import logging
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +16,8 @@ from gpupin.sources.watch import Table, Watch
 from node_agent.relay.fence import Fence, Restrictions
 from node_agent.relay.holders import BoundPod
 from node_agent.relay.shared import SharedFence
+
+log = logging.getLogger(__name__)
 
 AGENT_LABELS = keys.component_labels("agent")
 
@@ -107,7 +110,10 @@ class Cluster:
 
     def _put_node(self, node: WireNode) -> None:
         mode = node.labels.get(keys.RELAY_LABEL, keys.FENCE_MODE)
-        self.label_problem = None if mode == keys.FENCE_MODE else unknown_mode(node.key, mode)
+        problem = None if mode == keys.FENCE_MODE else unknown_mode(node.key, mode)
+        if problem and problem != self.label_problem:
+            log.warning("%s", problem)
+        self.label_problem = problem
         with self._shared.edit() as fence:
             fence.restrict(restrictions_of(node))
             self._annotation = node.annotations.get(keys.RELAY_STATUS)

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 # The kubelet can hear of a pod before the relay does, and lists a pod that it has just rejected.
 IDENTIFY_SECONDS = 0.5
 STREAM_CHECK_SECONDS = 1
+# The kubelet takes in a report in 0.2 s.
+IGNORED_SECONDS = 10
 
 
 class Endpoint(ABC):
@@ -113,6 +115,17 @@ class Relayed(Endpoint):
         self.plugin = plugin
         self.bypassed = False  # the plugin has registered straight with the kubelet since
         self._refusals = refusals
+        self._disagreement: tuple[set[Replica], float] = (set(), 0)
+
+    def is_ignored(self, now: float) -> bool:
+        """Whether the kubelet has stopped heeding our stream, as when another one replaces it."""
+        differing = self._shared.read(lambda fence: fence.healthy ^ set(fence.kubelet_healthy))
+        differing = {replica for replica in differing if replica.resource == self.resource}
+        before, since = self._disagreement
+        ignored = bool(differing) and differing == before and now - since > IGNORED_SECONDS
+        if ignored or differing != before:
+            self._disagreement = differing, now
+        return ignored
 
     def _options(self) -> api.Message:
         return api.Options(

@@ -43,6 +43,8 @@ class _Closed(Struct):
     reason: HideReason
     since: float
     hide_at: float
+    # The pods that were bound before then and are not admitted yet. They may have counted on it.
+    owed_to: Set[str] = frozenset()
 
 
 class Fence:
@@ -119,23 +121,22 @@ class Fence:
 
     def refusal(self, replica: Replica, pod: BoundPod | None, now: float) -> str | None:
         """Why the pod must not have it. This fails the pod for good, so it is the last guard."""
-        closed = self._closed.get(replica.uuid)
+        closed, held = self._closed.get(replica.uuid), self.holders.held()
         if replica.uuid in self.faults.uuids:
             return "faulty"
         if closed is None or _is_own(replica, pod):
             return None
+        if pod and held.get(replica) == pod.uid:  # its init container has had it already
+            return None
         # With the pod in doubt, it may well be the pin that this replica was kept for.
-        if pod is None and replica in self._kept_for_pins(replica.resource, self.holders.held()):
+        if pod is None and replica in self._kept_for_pins(replica.resource, held):
             return None
-        # Its init container has had it already.
-        if pod and self.holders.held().get(replica) == pod.uid:
-            return None
-        overdue = (
+        is_in_time = now < closed.hide_at or (pod.uid in closed.owed_to if pod else closed.owed_to)
+        busy_too_long = (
             closed.reason is HideReason.OUTSIDE_USE and now - closed.since >= OUTSIDE_USE_SECONDS
         )
-        if overdue or closed.reason is HideReason.PINNED or replica not in self.healthy:
-            return closed.reason
-        return None
+        allowed = is_in_time and replica in self.healthy and not busy_too_long
+        return None if allowed else closed.reason
 
     def status(self) -> RelayStatus:
         held, pins = self.holders.held(), self._pins()
@@ -189,34 +190,36 @@ class Fence:
             **dict.fromkeys(self._restrictions.lost, HideReason.LOST),
             **dict.fromkeys(self._pins(), HideReason.PINNED),
         }
+        unadmitted = {pod.uid for pod in self._unadmitted()}
         before, self._closed = self._closed, {}
         for uuid, reason in reasons.items():
             closed = before.get(uuid) or _Closed(reason, now, hide_at=now + MAX_GRACE_SECONDS)
             closed.reason = reason
+            closed.owed_to = unadmitted if now < closed.hide_at else closed.owed_to & unadmitted
             if reason is HideReason.PINNED:  # the extender has made sure that nothing is in flight
-                closed.hide_at = now
+                closed.hide_at, closed.owed_to = now, frozenset()
             self._closed[uuid] = closed
 
     def _shown(self, resource: str, held: Collection[Replica], now: float) -> list[Replica]:
         """The replicas to report Healthy."""
-        working = [r for r in self._offered[resource] if r.uuid not in self.faults.uuids]
-        # A held replica that is Unhealthy is subtracted twice, and fails its pod at a reboot.
-        taken = [replica for replica in working if replica in held]
-        free = [r for r in working if r not in held and r.uuid not in self._closed]
-        for_pins = [r for r in self._kept_for_pins(resource, held) if r in working]
-        closing = [
-            replica
-            for replica in working
-            if replica in self.healthy
-            and replica not in held
-            and replica.uuid in self._closed
-            and self._closed[replica.uuid].reason is not HideReason.PINNED
-        ]
-        in_grace = [r for r in closing if now < self._closed[r.uuid].hide_at]
-        overdue = [r for r in closing if r not in in_grace]
+        for_pins = self._kept_for_pins(resource, held)
+        taken, free, owed = [], [], []
+        for replica in self._offered[resource]:
+            closed = self._closed.get(replica.uuid)
+            if replica.uuid in self.faults.uuids:
+                continue
+            if replica in held:  # if Unhealthy, it would count twice, and fail its pod at a reboot
+                taken.append(replica)
+            elif closed is None or replica in for_pins:
+                free.append(replica)
+            elif replica not in self.healthy:  # once hidden, it stays so
+                continue
+            elif now < closed.hide_at:
+                free.append(replica)
+            elif closed.owed_to:
+                owed.append(replica)
         awaited = sum(self.holders.awaited(pod, resource) for pod in self._unadmitted())
-        lacking = max(0, awaited - len(free) - len(for_pins) - len(in_grace))
-        return [*taken, *free, *for_pins, *in_grace, *overdue[:lacking]]
+        return taken + free + owed[: max(0, awaited - len(free))]
 
     def _kept_for_pins(self, resource: str, held: Collection[Replica]) -> list[Replica]:
         """A pin with a limit of its own is admitted only if the kubelet has a device for it."""

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 RESTART_SECONDS = 15
 RETRY_SECONDS = 0.05
 PROBE_SECONDS = 1
+# A plugin serves a moment before it registers.
+REGISTER_SECONDS = 2
 
 
 class Plugin:
@@ -27,6 +29,7 @@ class Plugin:
         self.devices: list[api.Message] = []
         self.connected = False  # it has registered with the relay, and sent its devices
         self.last_seen = time.monotonic()
+        self._unregistered_since: float | None = None
         self._shared = shared
         self._socket = Path()
         self._channel: grpc.Channel | None = None
@@ -35,7 +38,7 @@ class Plugin:
         self.disconnect()
         channel = api.connect(socket)
         with self._shared.edit():
-            self._socket, self._channel = socket, channel
+            self._socket, self._channel, self._unregistered_since = socket, channel, None
         spawn(lambda: self._follow(channel))
 
     def disconnect(self, only: grpc.Channel | None = None) -> None:
@@ -47,15 +50,17 @@ class Plugin:
             fence.faults.plugin_stopped(self.resource)
         channel.close()
 
-    def runs_without_relay(self) -> bool:
+    def runs_without_relay(self, now: float) -> bool:
         """Whether it serves, although it has not registered here."""
         if self._channel is not None:
             return False
         try:
-            self._get_options(self._socket)
+            self._get_options(PROBE_SECONDS)
         except grpc.RpcError:
+            self._unregistered_since = None
             return False
-        return self._channel is None
+        self.last_seen, self._unregistered_since = now, self._unregistered_since or now
+        return self._channel is None and now - self._unregistered_since > REGISTER_SECONDS
 
     def call(self, method: str, request: bytes) -> bytes:
         """Raises the plugin's own error, or UNAVAILABLE if it stays away."""
@@ -70,16 +75,16 @@ class Plugin:
                     raise
             time.sleep(RETRY_SECONDS)
 
-    def _get_options(self, socket: Path) -> api.Message:
+    def _get_options(self, timeout: float) -> api.Message:
         answer = api.call(
-            socket, api.DEVICE_PLUGIN, "GetDevicePluginOptions", timeout=PROBE_SECONDS
+            self._socket, api.DEVICE_PLUGIN, "GetDevicePluginOptions", timeout=timeout
         )
         return api.Options.FromString(answer)
 
     def _follow(self, channel: grpc.Channel) -> None:
         """The only ListAndWatch call: a second one would take health events from this one."""
         try:
-            self.options = self._get_options(self._socket)
+            self.options = self._get_options(RESTART_SECONDS)
             for devices in api.watch_devices(channel):
                 with self._shared.edit() as fence:
                     if channel is not self._channel:

@@ -23,8 +23,10 @@ log = logging.getLogger(__name__)
 
 # The kubelet has no watch API, so it is polled, and faster while a change is under way.
 IDLE_POLL_SECONDS = 0.5
-BUSY_POLL_SECONDS = 0.05
+BUSY_POLL_SECONDS = 0.1
 AGENT_POLL_SECONDS = 1
+# Every watcher of nodes pays for a write, so the changes of a burst go together.
+MIN_WRITE_INTERVAL_SECONDS = 0.1
 
 
 class Relay:
@@ -61,11 +63,13 @@ class Relay:
         self._store.wait_for_lock()
         with self._shared.edit() as fence:
             fence.recall(self._store.load(), time.monotonic())
+        while not self._knows_holders():  # or their load would pass for outside use
+            time.sleep(IDLE_POLL_SECONDS)
         with contextlib.suppress(GpupinError):  # its loop reports this
             self._ask_agent()
         repeat(self._ask_agent, AGENT_POLL_SECONDS)
         repeat(self._sync, BUSY_POLL_SECONDS)
-        repeat(self._publish, BUSY_POLL_SECONDS)
+        repeat(self._publish, MIN_WRITE_INTERVAL_SECONDS)
 
     def stop(self) -> None:
         """First have the extender stop binding GPU pods here, and admit those on their way."""
@@ -79,6 +83,15 @@ class Relay:
     def problem(self) -> str | None:
         """It is ready before the plugin has joined, and while it waits to replace another relay."""
         return self._cluster.not_loaded() or self._cluster.label_problem or self._problem
+
+    def _knows_holders(self) -> bool:
+        try:
+            with self._shared.edit() as fence:
+                self._kubelet.update_holders(fence)
+        except GpupinError as error:
+            self._problem = str(error)
+            return False
+        return True
 
     def _sync(self) -> None:
         self._shared.wait_for(self._awaits_kubelet, IDLE_POLL_SECONDS)

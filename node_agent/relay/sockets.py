@@ -17,8 +17,6 @@ from node_agent.relay.shared import SharedFence
 log = logging.getLogger(__name__)
 
 PING_SECONDS = 3
-# A plugin serves a moment before it registers.
-BYPASS_SECONDS = 2
 _RESOURCE = re.compile(r"[a-z0-9.-]+/[\w.-]+", re.ASCII)
 
 
@@ -30,11 +28,6 @@ class Sockets:
         self._kubelet_instance: object = None
         self._marker = Marker(shared, kubelet)
         self._relayed: dict[str, Relayed] = {}
-        self._serving_alone_since: dict[str, float] = {}
-
-    @property
-    def listening(self) -> bool:
-        return self._server is not None
 
     @property
     def in_path(self) -> bool:
@@ -51,10 +44,8 @@ class Sockets:
         """Call it only once the fence knows the node's holders."""
         instance = self._kubelet.instance()
         if instance != self._kubelet_instance or not self._socket.exists():
-            # A starting kubelet deletes every socket, and the plugin starts over when it sees ours.
-            self.close()
-            methods = {"Register": self._register, "Ping": self._answer_ping}
-            self._server = api.serve(self._socket, api.REGISTRATION, methods)
+            self.close()  # a starting kubelet deletes every socket
+            self._listen()
             self._kubelet_instance = instance
         for relayed in list(self._relayed.values()):
             self._maintain(relayed)
@@ -64,22 +55,31 @@ class Sockets:
             self._marker.open()
 
     def close(self) -> None:
-        if self._server:
-            server, self._server = self._server, None
-            server.stop(grace=None).wait()
+        self._stop_listening()
         self._marker.close()
         for relayed in list(self._relayed.values()):
             self._withdraw(relayed)
 
     def ping(self) -> str | None:
         """Why the relay would keep the kubelet waiting. It has no time-out for these calls."""
-        if not self.listening or not self._socket.exists():
+        if self._server is None or not self._socket.exists():
             return None
         try:
             api.call(self._socket, api.REGISTRATION, "Ping", timeout=PING_SECONDS)
         except grpc.RpcError as error:
             return f"the relay does not answer on {self._socket}: {error.code().name}"
         return None
+
+    def _listen(self) -> None:
+        """The plugin registers again whenever this socket is created."""
+        self._stop_listening()
+        methods = {"Register": self._register, "Ping": self._answer_ping}
+        self._server = api.serve(self._socket, api.REGISTRATION, methods)
+
+    def _stop_listening(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.stop(grace=None).wait()
 
     def _answer_ping(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         return self._shared.read(lambda fence: b"")
@@ -102,19 +102,16 @@ class Sockets:
 
     def _maintain(self, relayed: Relayed) -> None:
         plugin, now = relayed.plugin, time.monotonic()
-        if plugin.runs_without_relay():
-            # The stream stays open: at its end the kubelet would drop the plugin's devices too.
-            plugin.last_seen = now
-            since = self._serving_alone_since.setdefault(relayed.resource, now)
-            if now - since > BYPASS_SECONDS and not relayed.bypassed:
-                relayed.bypassed = True
-                log.warning("the device plugin bypasses the relay. Run: gpupin relay enable")
-            return
-        self._serving_alone_since.pop(relayed.resource, None)
         if plugin.connected:
-            if relayed.bypassed or not relayed.watched:
+            if relayed.bypassed or not relayed.watched or relayed.is_ignored(now):
                 relayed.open()
                 relayed.bypassed = False
+        elif plugin.runs_without_relay(now):
+            # The stream stays open: at its end the kubelet would drop the plugin's devices too.
+            if not relayed.bypassed:
+                relayed.bypassed = True
+                log.warning("the device plugin bypasses the relay. Run: gpupin relay enable")
+                self._listen()  # in case it has only lost its connection to the relay
         elif now - plugin.last_seen > RESTART_SECONDS:
             log.warning("withdrawing %s: the device plugin has not come back", relayed.resource)
             self._withdraw(relayed)

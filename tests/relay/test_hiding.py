@@ -69,6 +69,16 @@ def test_only_as_many_stay_shown_as_bound_pods_need_to_be_admitted(node):
     assert node.shown == {D}
 
 
+def test_a_pod_that_was_bound_after_the_grace_cannot_inherit_a_cordoned_device(node):
+    holder = node.run("holder", *GPUS)
+    node.restrict(cordoned=[A])
+    node.wait(GRACE_SECONDS)
+    late = node.bind("late", gpus=4)
+    assert node.refusal(A, late) == node.refusal(A) == "cordoned"
+    node.end(holder)
+    assert node.shown == {B, C, D}
+
+
 def test_a_hidden_device_is_not_brought_back_for_a_pod_that_lacks_one(node):
     node.restrict(cordoned=GPUS)
     node.wait(GRACE_SECONDS)
