@@ -6,6 +6,9 @@ from msgspec import Struct, field
 
 VERSION = 1
 
+# NVIDIA's allocator gives two GPUs so many points for the PCIe path between them.
+PCIE_SCORES = {"SYS": 10, "NODE": 20, "PHB": 30, "PXB": 40, "PIX": 50, "BOARD": 60}
+
 MigMode = Literal["enabled", "disabled", "unsupported"]
 
 
@@ -32,6 +35,11 @@ class Gpu(Struct, frozen=True, kw_only=True, rename="camel"):
     mig_profiles: tuple[Profile, ...] = ()
     slices: tuple[Slice, ...] = ()
     lost: bool = False
+    numa_node: int | None = None
+    # By peer UUID. Through an NVSwitch a GPU reaches every peer, with all of its links.
+    nvlinks: dict[str, int] = {}
+    # By peer UUID, as `nvidia-smi topo -m` names it. SYS, the longest path, is left out.
+    pcie_paths: dict[str, str] = {}
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
