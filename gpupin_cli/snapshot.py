@@ -3,6 +3,7 @@
 import re
 import time
 from functools import cached_property
+from typing import Any
 
 from gpupin.errors import GpupinError, PrometheusError
 from gpupin.model.ledger import Ledger
@@ -15,6 +16,7 @@ from gpupin.sources.feed import Telemetry
 from gpupin.sources.holds import PublishedHolds
 from gpupin.sources.kube import Kube
 from gpupin.sources.pods import pods_in
+from gpupin.sources.watch import Table
 from gpupin_cli.installed import Installation
 from gpupin_cli.options import Flags, settings
 
@@ -32,17 +34,17 @@ class Snapshot:
         self.telemetry = Telemetry(ledger, settings(PrometheusSettings, self.flags))
         self.notes: list[str] = []
 
-        self.may_list_nodes = tables.nodes(ledger.directory, with_labels=with_labels).try_load(kube)
+        self.may_list_nodes = self._load(tables.nodes(ledger.directory, with_labels=with_labels))
         if not self.may_list_nodes:
             self.notes.append("you may not list nodes, so no node or device is known")
-        if not tables.pods(ledger).try_load(kube):
-            own = tables.pods(ledger, pods_in(self.namespace)).try_load(kube)
+        if not self._load(tables.pods(ledger)):
+            own = self._load(tables.pods(ledger, pods_in(self.namespace)))
             self.notes.append(
                 f"you may not list pods{f' outside namespace {self.namespace}' if own else ''}, "
                 "so GPUs that look free or in outside use may be held"
             )
-        has_dra = tables.slices(ledger.directory).try_load(kube) and ledger.directory.slices
-        if has_dra and not tables.claims(ledger).try_load(kube):
+        has_dra = self._load(tables.slices(ledger.directory)) and ledger.directory.slices
+        if has_dra and not self._load(tables.claims(ledger)):
             self.notes.append("you may not list resource claims, so DRA devices may be held")
 
         if not PublishedHolds(kube, ledger, flags["install_namespace"]).table().try_load(kube):
@@ -75,6 +77,11 @@ class Snapshot:
                 self.view.averages = self.telemetry.dcgm.averages(idle.idle_seconds)
             except PrometheusError as error:
                 self.notes.append(f"idle jobs are not known: {error}")
+
+    def _load(self, table: Table[Any]) -> bool:
+        may_list = table.try_load(self.kube)
+        self.notes += filter(None, [table.problem])
+        return may_list
 
     def _look_back(self, dcgm: Dcgm) -> None:
         """From one reading alone, a new pod's load looks like outside use."""

@@ -5,13 +5,14 @@ from functools import wraps
 
 import msgspec
 from flask import Flask, Response, request
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from werkzeug.exceptions import BadRequest, Forbidden
 
 from gpupin.errors import GpupinError
 from gpupin.web import LATENCY_BUCKETS, base_app, json_response, read_body
 from scheduler_ext import protocol
 from scheduler_ext.extender import Extender
+from scheduler_ext.wakeup import WaitingMetrics
 
 MAX_BODY_MIB = 128  # 5,000 whole nodes, from a scheduler that is not `nodeCacheCapable`
 
@@ -27,8 +28,7 @@ def create_app(extender: Extender, registry: CollectorRegistry, *, mutual_tls: b
         registry=registry,
     )
     errors = Counter("gpupin_extender_errors", "Calls that failed", ["verb"], registry=registry)
-    waiting = Gauge("gpupin_waiting_pods", "Pods that no node has GPUs for", registry=registry)
-    waiting.set_function(lambda: len(extender.waiting.pods))
+    registry.register(WaitingMetrics(extender.waiting))
 
     def verb(*, has_error_field: bool) -> Callable[[Callable[[], object]], object]:
         def register(answer: Callable[[], object]) -> object:

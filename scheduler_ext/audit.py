@@ -14,6 +14,7 @@ from gpupin.errors import ApiError
 from gpupin.model.findings import Finding, Trouble, findings_on
 from gpupin.model.free_count import free_count
 from gpupin.model.pods import Pod
+from gpupin.skipped import skipping
 from gpupin.sources.feed import Feed
 from gpupin.sources.kube import Kube
 
@@ -39,13 +40,14 @@ class Audit(Collector):
         unmeasured = 0
         ledger = self._feed.ledger
         for name in paced(list(ledger.facts)):
-            if (state := ledger.state(name)) is None:
-                continue
-            findings += findings_on(ledger, name)
-            for resource in state.resources:
-                free[resource] += 0 if state.node.unavailable else free_count(state, resource)
-            outside_use[name] = state.outside_use
-            unmeasured += not state.measured
+            with skipping("nodes", name):
+                if (state := ledger.state(name)) is None:
+                    continue
+                findings += findings_on(ledger, name)
+                for resource in state.resources:
+                    free[resource] += 0 if state.node.unavailable else free_count(state, resource)
+                outside_use[name] = state.outside_use
+                unmeasured += not state.measured
         self._findings, self._free, self._outside_use = findings, free, +outside_use
         self._unmeasured = unmeasured
         self._report({_event_name(f, pod): (f, pod) for f in findings for pod in f.pods})

@@ -4,9 +4,11 @@ import time
 
 from gpupin.background import paced, repeat
 from gpupin.errors import GpupinError
+from gpupin.model.pods import Pod
 from gpupin.settings import PlacementSettings
 from gpupin.sources.feed import Feed
 from gpupin.sources.kube import Kube
+from gpupin.sources.pods import MAX_DEVICE_REQUESTS, WirePod
 from gpupin.sources.tables import to_model
 from scheduler_ext import protocol, wakeup
 from scheduler_ext.audit import Audit
@@ -34,10 +36,10 @@ class Extender:
 
     def filter(self, args: protocol.FilterArgs) -> protocol.FilterResult:
         self._require(self.feed.loading())
-        pod, names, now = to_model(args.pod, self.feed.ledger), args.names(), time.time()
+        pod, names, now = self._pod(args.pod), args.names(), time.time()
         passed, refused = self.placement.filter(pod, names, now)
         if passed:
-            self.waiting.pods.pop(pod.uid, None)
+            self.waiting.passed(pod, now)
         else:
             self.waiting.refused(pod, refused, now)
         result = protocol.FilterResult(failed_and_unresolvable_nodes=refused)
@@ -51,14 +53,12 @@ class Extender:
 
     def prioritize(self, args: protocol.FilterArgs) -> list[protocol.HostScore]:
         self._require(self.feed.loading())
-        scores = self.placement.prioritize(
-            to_model(args.pod, self.feed.ledger), args.names(), time.time()
-        )
+        scores = self.placement.prioritize(self._pod(args.pod), args.names(), time.time())
         return [protocol.HostScore(host, score) for host, score in scores.items()]
 
     def preempt(self, args: protocol.PreemptArgs) -> dict[str, protocol.MetaVictims]:
         self._require(self.feed.not_current())
-        pod, now = to_model(args.pod, self.feed.ledger), time.time()
+        pod, now = self._pod(args.pod), time.time()
         return {
             node: victims
             for node, victims in args.candidates().items()
@@ -69,6 +69,14 @@ class Extender:
         self._require(self.feed.not_current())
         self._binder.bind(args.pod_namespace, args.pod_name, args.pod_uid, args.node)
 
+    def _pod(self, found: WirePod) -> Pod:
+        pod = to_model(found, self.feed.ledger)
+        if len(pod.demand.device_requests) > MAX_DEVICE_REQUESTS:  # it has bypassed the webhook
+            raise GpupinError(
+                f"the pod's containers make over {MAX_DEVICE_REQUESTS} pins and requests; split it"
+            )
+        return pod
+
     def _require(self, problem: str | None) -> None:
         if problem:
             raise GpupinError(f"gpupin's ledger is not current: {problem}")
@@ -76,7 +84,7 @@ class Extender:
     def _warm_cache_and_wake(self) -> None:
         if self.feed.loading():
             return
-        for _ in paced(self.placement.verdicts.warm_cache()):
+        for _ in paced(self.placement.verdicts.warm_cache(time.time())):
             pass
         now = time.time()
         if self.waiting.wakeup_is_due(now):

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpupin.background import paced
 from gpupin.model.allocate import allocate
-from gpupin.model.allocate.refusals import UNKNOWN_NODE, Refusal
+from gpupin.model.allocate.refusals import UNKNOWN_NODE, UNREADABLE, Refusal
 from gpupin.model.ledger import Ledger
-from gpupin.model.node_state import NodeState
 from gpupin.model.pods import Pod, new_pod
 from gpupin.settings import Strategy
+from gpupin.skipped import report_skipped
 from scheduler_ext.ranking import NO_PREFERENCE, Rank, rank
 
 Verdict = Rank | Refusal
@@ -35,33 +36,38 @@ class Verdicts:
             return [NO_PREFERENCE] * len(nodes)
         with ledger.lock:
             if pod.demand.pins or pod.uid in ledger.placed:
-                return [self._judge(pod, ledger.state_for(pod, node, now)) for node in nodes]
+                return [self._judge(pod, node, now) for node in nodes]
             key = new_pod(pod.demand, pod.strategy)
             verdicts = self._cached_for(key)
-            for node in set(nodes).difference(verdicts):
-                if state := ledger.state(node):
-                    verdicts[node] = self._judge(key, state)
+            # A large pod takes seconds on 5,000 nodes, in which the probes must be answered.
+            for node in paced(set(nodes).difference(verdicts)):
+                if node in ledger.directory.nodes:
+                    verdicts[node] = self._judge(key, node, now)
             if with_holds := ledger.holds.by_node:
-                verdicts = verdicts | {n: self._judge(pod, ledger.state(n)) for n in with_holds}
+                verdicts = verdicts | {n: self._judge(pod, n, now) for n in with_holds}
             return [verdicts.get(node, UNKNOWN_NODE) for node in nodes]
 
-    def warm_cache(self) -> Iterator[None]:
+    def warm_cache(self, now: float) -> Iterator[None]:
         """Judge the nodes that have changed, one at each step, so that no filter call has to."""
         while self._changed_nodes:
             with self._ledger.lock:
                 node = self._changed_nodes.pop()
-                if state := self._ledger.state(node):
+                if node in self._ledger.directory.nodes:
                     for key, verdicts in self._cache.items():
-                        verdicts[node] = self._judge(key, state)
+                        verdicts[node] = self._judge(key, node, now)
             yield
 
-    def _judge(self, pod: Pod, state: NodeState | None) -> Verdict:
-        if state is None:
-            return UNKNOWN_NODE
-        outcome = allocate(state, pod)
-        if isinstance(outcome, Refusal):
-            return outcome
-        return rank(state, pod.demand.requested, pod.strategy or self._default_strategy)
+    def _judge(self, pod: Pod, node: str, now: float) -> Verdict:
+        try:
+            state = self._ledger.state_for(pod, node, now)
+            if state is None:
+                return UNKNOWN_NODE
+            if isinstance(outcome := allocate(state, pod), Refusal):
+                return outcome
+            return rank(state, pod.demand.requested, pod.strategy or self._default_strategy)
+        except Exception as error:  # it must not cost the other nodes too
+            report_skipped("nodes", node, repr(error))
+            return UNREADABLE
 
     def _cached_for(self, key: Pod) -> dict[str, Verdict]:
         verdicts = self._cache[key] = self._cache.pop(key, {})

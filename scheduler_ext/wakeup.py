@@ -1,19 +1,28 @@
 """Makes the scheduler retry waiting pods, since a change in Prometheus is no event to it."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from gpupin.background import paced
 from gpupin.model.holds import HOLD_SECONDS
 from gpupin.model.pods import Pod
+from gpupin.skipped import skipping
 from gpupin.sources.kube import Kube
 from scheduler_ext.placement import Placement
+
+log = logging.getLogger(__name__)
 
 WAKEUP_OBJECT = "gpupin-wakeup"
 # A hold is renewed when the scheduler retries its pod, so ask for that well before it expires.
 RENEW_SECONDS = HOLD_SECONDS / 3
 # The scheduler retries every pod after 5 minutes, so one that is not heard of for longer is gone.
 FORGET_SECONDS = 6 * 60
+# A woken pod first sits out the scheduler's backoff, of 10 s at most by default.
+ANSWER_SECONDS = 20
 
 
 def wake_scheduler(kube: Kube, now: float) -> None:
@@ -46,14 +55,21 @@ class Waiting:
 
     def __init__(self, placement: Placement) -> None:
         self.pods: dict[str, RefusedPod] = {}
+        self.wakeups = self.unanswered_wakeups = 0
+        self._expected: tuple[float, set[str]] | None = None  # a filter call: since when, for whom
         self._placement, self._ledger = placement, placement.ledger
         self._changed_nodes: set[str] = set()
         self._node_sets: dict[frozenset[str], frozenset[str]] = {}
-        self._woken_at = 0.0
+        self._woken_at = self._last_filter_at = 0.0
         self._is_due = True  # for the pods that waited before this process started
         self._ledger.listeners.append(self._changed_nodes.add)
 
+    def passed(self, pod: Pod, now: float) -> None:
+        self._expected, self._last_filter_at = None, now
+        self.pods.pop(pod.uid, None)
+
     def refused(self, pod: Pod, nodes: Iterable[str], now: float) -> None:
+        self._expected, self._last_filter_at = None, now
         names = frozenset(nodes)  # one copy serves all the pods that were offered the same
         names = self._node_sets.setdefault(names, names)
         self.pods[pod.uid] = RefusedPod(pod, names, now, pod.uid in self._ledger.pending)
@@ -63,13 +79,27 @@ class Waiting:
         changed = set(self._changed_nodes)
         self._changed_nodes.clear()
         self._forget_those_that_left(now)
+        self._count_if_unanswered(now)
         self._is_due = self._is_due or self._holds_need_renewal(now) or self._any_fits(changed, now)
         return self._is_due
 
     def woken(self, now: float) -> None:
         """All who waited at `now` are tried again, and filter tells us of those that still wait."""
         self._is_due, self._woken_at = False, now
-        self.pods = {uid: each for uid, each in self.pods.items() if each.refused_at > now}
+        self.wakeups += 1
+        uids = {uid for uid, each in self.pods.items() if each.refused_at <= now}
+        self.pods = {uid: each for uid, each in self.pods.items() if uid not in uids}
+        # The scheduler's call can come before the reply to our write does.
+        if uids and self._expected is None and self._last_filter_at <= now:
+            self._expected = (now, uids)
+
+    def _count_if_unanswered(self, now: float) -> None:
+        """Nothing else would show that a version of the scheduler ignores our wake-ups."""
+        if self._expected and now - self._expected[0] > ANSWER_SECONDS:
+            if not self._ledger.pending.keys().isdisjoint(self._expected[1]):
+                self.unanswered_wakeups += 1
+                log.warning("the scheduler has not retried the pods that it was woken for")
+            self._expected = None
 
     def _forget_those_that_left(self, now: float) -> None:
         for uid, each in list(self.pods.items()):
@@ -94,4 +124,28 @@ class Waiting:
             for pod, nodes, *_ in last_in_line_first
         }
         tries = ((p, node) for (*_, nodes), p in first_in_line.items() for node in changed & nodes)
-        return any(self._placement.fits(pod, node, now) for pod, node in paced(tries))
+        return any(self._fits(pod, node, now) for pod, node in paced(tries))
+
+    def _fits(self, pod: Pod, node: str, now: float) -> bool:
+        with skipping("nodes", node):
+            return self._placement.fits(pod, node, now)
+        return False
+
+
+class WaitingMetrics(Collector):
+    def __init__(self, waiting: Waiting) -> None:
+        self._waiting = waiting
+
+    def collect(self) -> Iterator[Metric]:
+        waiting = self._waiting
+        yield GaugeMetricFamily(
+            "gpupin_waiting_pods", "Pods that no node has GPUs for", len(waiting.pods)
+        )
+        yield CounterMetricFamily(
+            "gpupin_wakeups", "Times that the scheduler was asked to retry", waiting.wakeups
+        )
+        yield CounterMetricFamily(
+            "gpupin_unanswered_wakeups",
+            "Wake-ups that no filter call followed",
+            waiting.unanswered_wakeups,
+        )

@@ -78,6 +78,7 @@ class Admission:
     devices: Devices
     node: Node | None = None  # the one that has all of its pinned devices, if there is one
     refused: bool = False  # in `warn` mode it is admitted all the same
+    hints_left: int = 32  # how many more UUIDs may get a "Did you mean"
 
     @property
     def spec(self) -> Json:

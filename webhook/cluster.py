@@ -14,6 +14,7 @@ from gpupin.settings import Injection
 from gpupin.sources import dra, tables
 from gpupin.sources.kube import Kube, Query
 from gpupin.sources.meta import Object
+from gpupin.sources.nesting import decode
 from gpupin.sources.nodes import NODES, WireNode
 from gpupin.sources.watch import Table, Watch
 from webhook.admission import Devices, Namespace
@@ -88,7 +89,7 @@ class _Refreshed:
         query: Query = {"labelSelector": keys.UUID_LABEL + uuid, "limit": 0}
         for page in kube.pages(NODES, query, LOOKUP_TIMEOUT_SECONDS):
             for raw in page.items or ():
-                node = msgspec.json.decode(raw, type=WireNode).to_model(with_labels=True)
+                node = decode(raw, WireNode).to_model(with_labels=True)
                 self._fresh.put_node(node)
                 for resource_slice in self._index.directory.slices_on(node.name):
                     self._fresh.put_slice(resource_slice)

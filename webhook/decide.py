@@ -20,6 +20,7 @@ from webhook.rules.node_allowed import node_allowed
 from webhook.rules.pins_and_requests import pins_and_requests
 from webhook.rules.visibility import sees_only_its_own
 from webhook.rules.well_formed import annotations_parse, lists_parse
+from webhook.rules.within_limits import within_limits
 from webhook.verdict import Verdict
 
 RULES = (
@@ -57,6 +58,9 @@ def decide(
         return Verdict()
     if not admission.pod.spec.containers:  # the API server refuses that by itself
         return Verdict()
+
+    if too_large := list(within_limits(admission)):
+        return Verdict.of(too_large, namespace.mode)
 
     remove_stale_locks(admission, keep=admission.demand.pins)
     admission.node = node_with_all_pins(admission)

@@ -51,15 +51,9 @@ def decide_ephemeral(
     """A debug container may see the devices that its pod pins, and no others."""
     admission = begin_admission(manifest, namespace, devices, settings)
     older = {c.name for c in msgspec.convert(old_manifest, WirePod).spec.ephemeral_containers or ()}
-    added = [
-        (admission.pod.gpus_of(typed), raw)
-        for typed, raw in zip(
-            admission.pod.spec.ephemeral_containers or (),
-            admission.spec.get("ephemeralContainers") or (),
-            strict=True,
-        )
-        if typed.name not in older
-    ]
+    manifests = admission.spec.get("ephemeralContainers") or ()
+    ephemeral = zip(admission.pod.ephemeral_gpus(), manifests, strict=True)
+    added = [(gpus, raw) for gpus, raw in ephemeral if gpus.container not in older]
     admission.container_gpus = [gpus for gpus, _ in added]
 
     objections = [

@@ -9,6 +9,9 @@ from gpupin.model import uuids
 from gpupin.model.text import quoted
 
 MAX_CHARACTERS = 8192
+# For all of a pod's lists together, and the variables that they refer to. A list of 100 bytes can
+# stand for 8,192 characters, so a limit for each would not bound the work.
+MAX_POD_CHARACTERS = 128 * 1024
 
 _CDI_NAME = re.compile(r"([\w.-]+/[\w.-]+=)(.+)", re.ASCII)
 _INDEX = re.compile(r"\d{1,3}(:\d{1,2})?", re.ASCII)
@@ -35,6 +38,9 @@ class DeviceList(Struct, frozen=True):
 
 
 UNSET = DeviceList(Kind.UNSET)
+TOO_MUCH = DeviceList(
+    Kind.INVALID, cause=f"takes the pod's device lists past {MAX_POD_CHARACTERS:,} characters"
+)
 
 
 def parse(text: str) -> DeviceList:

@@ -47,6 +47,7 @@ class NodeState(Struct, frozen=True, gc=False):
     resources: Mapping[str, ResourceState]
     waiters: tuple[Waiter, ...]
     mixing: Mixing
+    has_unreadable_pod: bool = False
 
     def resources_with(self, uuid: str) -> list[ResourceState]:
         return [r for r in self.resources.values() if any(d.uuid == uuid for d in r.devices)]
@@ -94,7 +95,9 @@ def node_state(facts: NodeFacts, node: Node, waiters: Iterable[Waiter]) -> NodeS
         each.name: ResourceState(each, tuple(states[d.uuid] for d in each.devices), *figures)
         for each, figures in zip(resources, amounts, strict=True)
     }
-    return NodeState(node, states, by_name, tuple(waiters), facts.history.settings.mixing)
+    mixing = facts.history.settings.mixing
+    has_unreadable_pod = any(pod.unreadable for pod in facts.pods.values())
+    return NodeState(node, states, by_name, tuple(waiters), mixing, has_unreadable_pod)
 
 
 def _amounts(

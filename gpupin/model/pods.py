@@ -22,6 +22,7 @@ class Pod(Struct, frozen=True, gc=False):
     has_preferences: bool = False  # soft affinity or spreading, which only the scheduler can weigh
     unschedulable: bool = False  # a scheduler has tried it, and found no node
     nominated: str | None = None  # the node from which pods are being evicted for it
+    unreadable: bool = False  # its demand is not known, so it may hold any device of its node
 
     @property
     def ref(self) -> str:

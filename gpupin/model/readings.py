@@ -58,4 +58,4 @@ class Average(Struct, frozen=True):
     """A device's use over the idle window."""
 
     percent: float
-    memory_percent: float
+    memory_percent: float | None  # None for a card that reports no memory, such as a GB10

@@ -84,9 +84,7 @@ class Dcgm:
             use = _use(mean(metrics.percent), mean(metrics.engine))
             earlier = " or ".join(f"{series} offset {window}" for series in metrics.signs_of_use)
             percents = poll.per_device("max", f"({use}) and on ({DEVICE_LABELS}) ({earlier})")
-            averages |= {
-                key: Average(p, memory[key]) for key, p in percents.items() if key in memory
-            }
+            averages |= {key: Average(p, memory.get(key)) for key, p in percents.items()}
         return averages
 
     def onsets(self, settings: LedgerSettings) -> dict[str, float]:

@@ -12,8 +12,10 @@ from msgspec import Struct
 
 from gpupin.model.holds import Hold
 from gpupin.model.ledger import Ledger
+from gpupin.skipped import report_skipped
 from gpupin.sources.kube import Kube
 from gpupin.sources.meta import Object
+from gpupin.sources.nesting import decode
 from gpupin.sources.watch import Table
 
 NAME = "gpupin-holds"
@@ -32,8 +34,9 @@ class WireConfigMap(Object):
     def holds(self) -> list[Hold]:
         """A hold only orders waiting pods, so an unreadable list is simply written anew."""
         try:
-            return msgspec.json.decode((self.data or {}).get(KEY, "{}"), type=StoredHolds).holds
-        except msgspec.DecodeError:
+            return decode((self.data or {}).get(KEY, "{}").encode(), StoredHolds).holds
+        except msgspec.DecodeError as error:
+            report_skipped("configmaps", NAME, error)
             return []
 
 

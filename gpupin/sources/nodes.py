@@ -15,6 +15,7 @@ from gpupin.model.inventory import Inventory
 from gpupin.model.nodes import Node, Offer, Taint
 from gpupin.model.relay_status import RelayStatus
 from gpupin.sources.meta import Condition, Object, Quantity, Wire, condition, whole_number
+from gpupin.sources.nesting import decode
 
 NODES = "/api/v1/nodes"
 Stored = TypeVar("Stored", Inventory, RelayStatus)
@@ -125,7 +126,7 @@ class WireNode(Object):
         if key not in self.annotations:
             return None
         try:
-            found = msgspec.json.decode(self.annotations[key], type=kind)
+            found = decode(self.annotations[key].encode(), kind)
         except msgspec.DecodeError as error:
             raise GpupinError(self._unreadable(key, error)) from error
         if found.version != version:

@@ -14,7 +14,7 @@ from gpupin.model import device_list, keys
 from gpupin.model.pods import Pod
 from gpupin.model.requests import ContainerGpus, Demand, Role, demand_of
 from gpupin.settings import Strategy
-from gpupin.sources.environment import EnvFrom, EnvVar, may_import, visible_devices
+from gpupin.sources.environment import EnvFrom, EnvVar, ListReader, import_prefixes
 from gpupin.sources.meta import (
     Condition,
     NamespacedObject,
@@ -29,6 +29,8 @@ UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 STRATEGIES = {strategy.value: strategy for strategy in Strategy}
 PLUGIN_FOLDER = "/device-plugins"  # in the kubelet's own folder, wherever that is
+# Each is tried on every node. A container makes one for its pin, or one for each GPU resource.
+MAX_DEVICE_REQUESTS = 64
 
 IsGpuResource = Callable[[str], bool]
 
@@ -113,15 +115,17 @@ class WirePod(NamespacedObject):
             for container in self.spec.init_containers or ()
         ]
         app = [(container, Role.APP) for container in self.spec.containers or ()]
-        return [self.gpus_of(container, role, is_gpu) for container, role in init + app]
+        lists = ListReader(self.metadata)
+        return [self._gpus_of(container, role, is_gpu, lists) for container, role in init + app]
 
-    def gpus_of(
-        self,
-        container: Container,
-        role: Role = Role.APP,
-        is_gpu: IsGpuResource = keys.is_gpu_resource,
+    def ephemeral_gpus(self) -> list[ContainerGpus]:
+        lists, containers = ListReader(self.metadata), self.spec.ephemeral_containers or ()
+        return [self._gpus_of(each, Role.APP, keys.is_gpu_resource, lists) for each in containers]
+
+    def _gpus_of(
+        self, container: Container, role: Role, is_gpu: IsGpuResource, lists: ListReader
     ) -> ContainerGpus:
-        annotations, sources = self.annotations, container.env_from or []
+        annotations, prefixes = self.annotations, import_prefixes(container.env_from)
         nri = keys.NRI_ANNOTATION
         candidates = (f"{nri}/container.{container.name}", f"{nri}/pod", nri)
         nri_key = next((key for key in candidates if key in annotations), None)
@@ -129,12 +133,12 @@ class WirePod(NamespacedObject):
         return ContainerGpus(
             container.name,
             role,
-            variable=visible_devices(container.env or [], sources, self.metadata),
-            annotation=device_list.parse(annotations[nri_key]) if nri_key else device_list.UNSET,
+            variable=lists.visible_devices(container.env or [], prefixes),
+            annotation=lists.parse(annotations[nri_key]) if nri_key else device_list.UNSET,
             annotation_key=nri_key,
-            claimed=device_list.parse(claimed).uuids if claimed else (),
+            claimed=lists.parse(claimed).uuids if claimed else (),
             limits=_gpu_limits(container.resources, is_gpu),
-            imports_variable=may_import(sources, keys.VISIBLE_DEVICES),
+            imports_variable=keys.VISIBLE_DEVICES.startswith(prefixes),
         )
 
     def demand(self, is_gpu: IsGpuResource = keys.is_gpu_resource) -> Demand:
@@ -205,7 +209,11 @@ def _claimed_pins(annotation: str) -> dict[str, str]:
         return {}
 
 
-@lru_cache(maxsize=256)
 def _interned(demand: Demand) -> Demand:
-    """One object for all the pods that ask for the same, since most do."""
+    """One object for all the pods that ask for the same, since most do. A huge one is not kept."""
+    return _first_seen(demand) if len(demand.device_requests) <= MAX_DEVICE_REQUESTS else demand
+
+
+@lru_cache(maxsize=256)
+def _first_seen(demand: Demand) -> Demand:
     return demand

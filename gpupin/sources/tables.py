@@ -2,19 +2,27 @@
 
 import time
 
+from msgspec.structs import replace
+
+from gpupin.errors import GpupinError
+from gpupin.model.device_list import MAX_POD_CHARACTERS, TOO_MUCH
 from gpupin.model.directory import Directory
 from gpupin.model.ledger import Ledger
 from gpupin.model.pods import Pod
 from gpupin.model.requests import Demand
+from gpupin.skipped import report_skipped
 from gpupin.sources import dra
 from gpupin.sources.nodes import NODES, WireNode
 from gpupin.sources.pods import PODS, UNFINISHED, WirePod
-from gpupin.sources.watch import Table
+from gpupin.sources.watch import Outline, Table
 
 
 def nodes(directory: Directory, *, with_labels: bool = False) -> Table[WireNode]:
-    def put(node: WireNode) -> None:
-        directory.put_node(node.to_model(with_labels=with_labels))
+    def put(found: WireNode) -> None:
+        node = found.to_model(with_labels=with_labels)
+        for problem in node.problems:
+            report_skipped("nodes", "a label or annotation", problem)
+        directory.put_node(node)
 
     return Table(NODES, WireNode, put, directory.drop_node, directory.nodes.keys)
 
@@ -33,7 +41,13 @@ def to_model(pod: WirePod, ledger: Ledger) -> Pod:
 
 def _demand(pod: WirePod, ledger: Ledger) -> Demand:
     """With every limit that may be for GPUs: the node that tells may be seen after the pod."""
-    return pod.demand(ledger.directory.resource_names.may_be_gpu)
+    containers = pod.container_gpus(ledger.directory.resource_names.may_be_gpu)
+    # Such a pod has bypassed the webhook, and may pin devices in the lists that were not read.
+    if any(TOO_MUCH in (each.variable, each.annotation) for each in containers):
+        raise GpupinError(
+            f"the pod's device lists add up to over {MAX_POD_CHARACTERS:,} characters"
+        )
+    return pod.demand_of(containers)
 
 
 def pods(ledger: Ledger, path: str = PODS) -> Table[WirePod]:
@@ -46,7 +60,18 @@ def pods(ledger: Ledger, path: str = PODS) -> Table[WirePod]:
         else:
             drop(pod.key)
 
-    return Table(path, WirePod, put, drop, ledger.pod_uids, {"fieldSelector": UNFINISHED})
+    def put_unreadable(outline: Outline) -> None:
+        """A bound pod counts as it was last seen. One that was not seen closes its node."""
+        if outline.node:
+            metadata, uid = outline.metadata, outline.metadata.uid
+            last_seen = ledger.placed.get(uid) or ledger.pending.get(uid)
+            pod = last_seen or Pod(
+                uid, metadata.namespace, metadata.name, Demand(), unreadable=True
+            )
+            ledger.put_pod(replace(pod, node=outline.node, bound_at=pod.bound_at or time.time()))
+
+    query = {"fieldSelector": UNFINISHED}
+    return Table(path, WirePod, put, drop, ledger.pod_uids, query, put_unreadable)
 
 
 def claims(ledger: Ledger) -> Table[dra.WireClaim]:

@@ -85,6 +85,12 @@ class Table(Generic[T]):
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def problem(self) -> str | None:
+        """Names no object, so that anyone may read it."""
+        number = len(self.unreadable)
+        return f"{number} of the {self.name} cannot be read, and are skipped" if number else None
+
     def load(self, kube: Kube, timeout: float = TIMEOUT_SECONDS) -> str:
         """Replace the contents in place, a page at a time. Gives the version to watch from."""
         missing = {*self.keys(), *self.unreadable}
@@ -171,9 +177,7 @@ class Watch(Generic[T]):
         return self.error
 
     def unreadable(self) -> str | None:
-        """Names no object, so that anyone may read it."""
-        number, name = len(self._table.unreadable), self._table.name
-        return f"{number} of the {name} cannot be read; gpupin's log names them" if number else None
+        return self._table.problem
 
     def _run(self) -> None:
         failures = 0

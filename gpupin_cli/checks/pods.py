@@ -9,9 +9,12 @@ from gpupin.model.device_list import Kind
 from gpupin.model.devices import Device
 from gpupin.model.findings import Trouble, findings_on
 from gpupin.model.nodes import Node
+from gpupin.model.text import quoted
 from gpupin.settings import AdmissionSettings
 from gpupin.sources.kube import Json
+from gpupin.sources.nesting import decode
 from gpupin.sources.pods import PODS, UNFINISHED, WirePod
+from gpupin.sources.watch import Outline
 from gpupin_cli.checks.result import Result, fail, ok, some_of, warn
 from gpupin_cli.options import settings
 from gpupin_cli.snapshot import Snapshot
@@ -41,22 +44,27 @@ def refusable(snapshot: Snapshot) -> Iterator[Result]:
     nodes = directory.nodes.values()
     index = DeviceIndex(nodes, directory.resource_names)
     unlabelled = [node for node in nodes if node.offers and not node.has_inventory]
-    refused = 0
-    for page in snapshot.kube.pages(PODS, {"fieldSelector": UNFINISHED}):
-        for raw in page.items or ():
-            pod = msgspec.json.decode(raw, type=WirePod)
-            lists = [each for c in pod.container_gpus() for each in (c.variable, c.annotation)]
-            if not pod.demand() and all(each.kind is Kind.UNSET for each in lists):
-                continue
-            manifest, name = msgspec.json.decode(raw), pod.to_model().ref
+
+    def judge(raw: msgspec.Raw) -> Iterator[Result]:
+        pod = decode(raw, WirePod)
+        lists = [each for c in pod.container_gpus() for each in (c.variable, c.annotation)]
+        if pod.demand() or any(each.kind is not Kind.UNSET for each in lists):
+            manifest, name = decode(raw, Json), pod.to_model().ref
             devices = _WithAssumedDevices(index, unlabelled, manifest["spec"], pod.demand().pins)
             namespace = snapshot.installation.policy_of(pod.metadata.namespace)
             verdict = decide(manifest, namespace, devices, admission)
             for cause, remedy, _ in verdict.reasons_to_refuse:
                 yield warn(f"pod {name} would be refused if created now: {cause}", remedy)
-                refused += 1
-    if not refused:
-        yield ok("no existing pod would be refused")
+
+    results: list[Result] = []
+    for page in snapshot.kube.pages(PODS, {"fieldSelector": UNFINISHED}):
+        for raw in page.items or ():
+            try:
+                results += judge(raw)
+            except Exception as error:  # it must not hide the findings on other pods
+                finding = f"pod {decode(raw, Outline).ref} cannot be read: {quoted(str(error))}"
+                results.append(warn(finding, "Delete it if its node takes no GPU pods."))
+    yield from results or [ok("no existing pod would be refused")]
 
 
 class _WithAssumedDevices:

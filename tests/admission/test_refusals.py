@@ -206,7 +206,7 @@ def test_a_mistyped_annotation_is_pointed_out():
 def test_references_that_double_a_value_again_and_again_are_cut_short():
     doubling = {f"X{n + 1}": f"$(X{n})$(X{n})" for n in range(200)}
     manifest = pod(containers=[container(env=env(X0="ab", **doubling, V="$(X200)"))])
-    assert "longer than" in refusal(manifest)
+    assert "add up to over" in refusal(manifest)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -105,6 +106,22 @@ def test_a_binding_whose_reply_is_lost_keeps_its_booking(cluster, team, wire):
     wait_for("the booking to be confirmed", lambda: cluster.metrics()["gpupin_bookings"] == 0)
     team.finish("first")
     assert team.wait_until_running("second") == B.name
+
+
+def test_a_pod_that_the_watch_shows_late_is_woken_all_the_same(cluster, team, wire):
+    def wakeups():
+        return cluster.metrics()["gpupin_wakeups_total"]
+
+    cluster.busy(A.uuids + B.uuids)
+    wire.watches_flow.clear()
+    team.create(pod(gpus=4))
+    team.wait_until_waiting("train")
+    time.sleep(3)  # how late the watch is
+    before = wakeups()
+    cluster.busy(A.uuids)
+    wait_for("a wake-up", lambda: wakeups() > before)
+    assert team.wait_until_running("train") == B.name
+    assert cluster.metrics()["gpupin_unanswered_wakeups_total"] == 0
 
 
 @pytest.mark.parametrize("successor", ["train", "other"], ids=["recreated", "deleted"])

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.e2e.accounts import try_as
+from tests.test_chart import containers, render
 
 ANOTHER = {
     "name": "other.example.com",
@@ -40,3 +41,12 @@ def test_the_scheduler_may_not_take_the_default_schedulers_lease(cluster):
     cluster.apply(lease)
     taken = lease | {"spec": {"holderIdentity": "gpupin"}}
     assert "only its own lease" in try_as(cluster, "scheduler", "replace", "-f-", stdin=taken)
+
+
+def test_a_password_in_the_url_of_prometheus_stays_out_of_the_public_settings():
+    objects = render("--set=prometheus.url=https://me:s3cret@thanos.example/api")
+    public = objects["ConfigMap", "gpupin"]["data"]
+    assert public["GPUPIN_PROMETHEUS_URL"] == "https://thanos.example/api"
+    for name in ("extender", "dashboard"):
+        arguments = containers(objects)[name]["args"]
+        assert "--prometheus-url=https://me:s3cret@thanos.example/api" in arguments

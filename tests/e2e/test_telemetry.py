@@ -12,13 +12,14 @@ import pytest
 
 from gpupin.errors import GpupinError, PrometheusError
 from gpupin.model.ledger import Ledger
+from gpupin.model.readings import Average
 from gpupin.settings import LedgerSettings, PrometheusSettings
 from gpupin.sources.dcgm import Dcgm
 from gpupin.sources.feed import Telemetry
 from sandbox.processes import fetch, wait_for
 from sandbox.programs import programs
 from sandbox.telemetry import Exporter, Prometheus, scrape_job
-from tests.builders import ROOT, gpus, real_file
+from tests.builders import ROOT, World, gpus, real_file
 from tests.e2e.servers import Handler, https_server
 
 U = gpus("n", 8).uuids
@@ -153,6 +154,21 @@ def test_the_idle_allowance_goes_by_slice_size_in_readings_and_in_queries(promet
     prometheus.slices.render = lambda: slices_page(in_use=True)
     wait_for("the jobs to show", lambda: all(busy()))
     assert len(dcgm.onsets(settings)) == 4
+
+
+def test_a_card_that_reports_no_memory_has_an_average_all_the_same(prometheus):
+    dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector=OWN_CASE))
+    assert wait_for("a second of history", lambda: dcgm.averages(1).get(U[1])) == Average(7, None)
+
+
+def test_readings_age_whatever_a_poll_raises(monkeypatch):
+    world = World(gpus("n"), stale_seconds=1)
+    world.read("n", busy=[0])  # long ago, by the real clock
+    telemetry = Telemetry(world.ledger, PrometheusSettings("http://127.0.0.1:1"))
+    monkeypatch.setattr(telemetry.dcgm, "readings", lambda stale_seconds: 1 / 0)
+    telemetry.refresh()
+    assert "ZeroDivisionError" in telemetry.problem
+    assert not world.ledger.state("n").measured
 
 
 def test_a_broken_series_costs_only_itself(prometheus):

@@ -15,7 +15,7 @@ from gpupin.sources.watch import Table, Watch
 from sandbox.control_plane import HAS_DRA
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
-from tests.e2e.cluster import A
+from tests.e2e.cluster import A, B
 from tests.e2e.wire import FaultyWire
 
 # Go takes the year 0, and Python does not.
@@ -67,6 +67,24 @@ def test_an_unreadable_object_keeps_its_last_state_until_it_is_deleted(cluster, 
     assert names(rows) == ["odd"]
     cluster.kube.delete(f"{team.path}/odd")
     wait_for("it to go", lambda: not rows and not watch.unreadable())
+
+
+def test_a_running_pod_that_cannot_be_read_frees_no_gpu_and_stops_no_command(cluster, team):
+    team.create(pod("odd", pin=A.uuids[0]))
+    team.wait_until_running("odd")
+    # The simulated kubelet cannot read it either.
+    cluster.cleanup.callback(cluster.kube.delete, f"{team.path}/odd", {"gracePeriodSeconds": 0})
+    cluster.kube.patch(f"{team.path}/odd/status", {"status": UNREADABLE})
+    wait_for("the count", lambda: cluster.total('gpupin_skipped_total{source="pods"}'))
+    wait_for("4 free", lambda: cluster.total('gpupin_free_gpus{resource="nvidia.com/gpu"}') == 4)
+
+    report = cluster.report("nodes")  # which, like a new extender, has never seen it readable
+    rows = {row["name"]: (row["free"], row["closed"]) for row in report["nodes"]}
+    assert (rows[A.name], rows[B.name]) == ((0, "has a pod that gpupin cannot read"), (4, None))
+    assert "1 of the pods cannot be read" in str(report["notes"])
+    assert f"pod {team.name}/odd cannot be read" in cluster.gpupin("doctor").stdout
+    team.create(pod("other", gpus=1))
+    assert team.wait_until_running("other") == B.name
 
 
 def test_a_fault_of_ours_on_one_object_costs_only_that_object(cluster, team):

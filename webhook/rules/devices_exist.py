@@ -6,7 +6,6 @@ from gpupin.model.allocate.availability import why_not_pinnable
 from gpupin.model.nodes import Node
 from webhook.admission import Admission, Objection, container, refuse
 from webhook.rules.hints import did_you_mean
-from webhook.rules.well_formed import MAX_PINS
 
 
 def node_with_all_pins(admission: Admission) -> Node | None:
@@ -18,7 +17,7 @@ def node_with_all_pins(admission: Admission) -> Node | None:
 def devices_exist(admission: Admission) -> Iterator[Objection]:
     pinned_by = {uuid: gpus for gpus in reversed(admission.container_gpus) for uuid in gpus.pins}
     first_on: dict[str, str] = {}
-    for uuid in admission.demand.pins[:MAX_PINS]:
+    for uuid in admission.demand.pins:
         pins = f"{container(pinned_by[uuid])} pins {uuid}"
         match admission.nodes_with(uuid):
             case []:

@@ -1,13 +1,17 @@
 """The way out that a refusal offers."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from gpupin.model.allocate.refusals import LIST_DEVICES
 from gpupin.model.text import printable
 from webhook.admission import Admission
 
 
-def did_you_mean(admission: Admission, attempts: Iterable[str]) -> str:
+def did_you_mean(admission: Admission, attempts: Sequence[str]) -> str:
+    # Each guess takes a millisecond or two, in which no other pod is admitted.
+    if len(attempts) > admission.hints_left:
+        return LIST_DEVICES
+    admission.hints_left -= len(attempts)
     meant = list(dict.fromkeys(filter(None, map(admission.devices.nearest, attempts))))
     if not meant:
         return LIST_DEVICES

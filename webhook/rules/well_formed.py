@@ -10,8 +10,6 @@ from gpupin.sources.pods import STRATEGIES
 from webhook.admission import Admission, Objection, container, refuse, warn
 from webhook.rules.hints import did_you_mean
 
-MAX_PINS = 128  # sixteen GPUs of seven slices each fit
-
 
 def lists_of(gpus: ContainerGpus) -> Iterator[tuple[str, DeviceList]]:
     yield keys.VISIBLE_DEVICES, gpus.variable
@@ -20,14 +18,10 @@ def lists_of(gpus: ContainerGpus) -> Iterator[tuple[str, DeviceList]]:
 
 
 def lists_parse(admission: Admission) -> Iterator[Objection]:
-    if len(admission.demand.pins) > MAX_PINS:
-        yield refuse(
-            f"the pod pins over {MAX_PINS} devices, more than one node has", "Split the pod."
-        )
     for gpus in admission.container_gpus:
         for name, devices in lists_of(gpus):
             if devices.kind is Kind.INVALID:
-                hint = did_you_mean(admission, devices.attempts[:MAX_PINS])
+                hint = did_you_mean(admission, devices.attempts)
                 yield refuse(f"{container(gpus)}: {name} {devices.cause}", hint)
         variable, annotation = set(gpus.variable.uuids), set(gpus.annotation.uuids)
         if variable and annotation and variable != annotation:

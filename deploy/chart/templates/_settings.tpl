@@ -19,7 +19,7 @@
   "BUSY_PERCENT" (toJson .Values.busyPercent)
   "IDLE_PERCENT" (toJson .Values.idlePercent)
   "IDLE_SECONDS" (toJson .Values.idleSeconds)
-  "PROMETHEUS_URL" $prometheus.url
+  "PROMETHEUS_URL" (regexReplaceAll "://.*@" $prometheus.url "://")
   "PROMETHEUS_SELECTOR" $prometheus.selector
   "PROMETHEUS_TIMEOUT_SECONDS" (toJson $prometheus.timeoutSeconds)
   "METRIC_MEMORY_USED" $prometheus.metrics.memoryUsed
@@ -37,6 +37,9 @@ EXEMPT_NAMESPACES: {{ include "gpupin.exemptNamespaces" . | fromJsonArray | join
 {{/* Kept out of the ConfigMap, which every user may read. */}}
 {{- define "gpupin.prometheusArgs" -}}
 {{- with .Values.prometheus }}
+{{- if contains "@" .url }}
+- {{ printf "--prometheus-url=%s" .url | quote }}
+{{- end }}
 {{- range $flag, $value := dict "token-file" .tokenFile "username" .username "password-file" .passwordFile "ca-file" .caFile }}
 {{- if $value }}
 - {{ printf "--prometheus-%s=%s" $flag $value | quote }}

@@ -16,6 +16,7 @@ _WAIT = "The pod starts when that ends."
 
 class Code(StrEnum):
     UNKNOWN_NODE = "unknown-node"
+    UNREADABLE = "unreadable"
     NO_SUCH_DEVICE = "no-such-device"
     NO_SUCH_RESOURCE = "no-such-resource"
     LOST = "lost"
@@ -55,6 +56,11 @@ class Refusal(Struct, frozen=True, gc=False):
 
 
 UNKNOWN_NODE = Refusal(Code.UNKNOWN_NODE, "not been seen by gpupin yet", "Wait a moment.")
+UNREADABLE = Refusal(
+    Code.UNREADABLE,
+    "a pod or a device that gpupin cannot read",
+    "Ask an admin: the extender's log names it.",
+)
 HELD_FOR_PIN = Refusal(
     Code.HELD_FOR_PIN,
     "a pod that has waited longer for its pinned GPU",

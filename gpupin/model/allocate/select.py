@@ -12,6 +12,8 @@ from gpupin.model.requests import DeviceRequest
 
 
 def select(state: NodeState, request: DeviceRequest) -> Sequence[DeviceState] | Refusal:
+    if state.has_unreadable_pod:
+        return refusals.UNREADABLE
     if request.resource:
         found = state.resources.get(request.resource)
         return found.devices if found else refusals.no_such_resource(request.resource)

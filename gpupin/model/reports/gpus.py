@@ -88,6 +88,8 @@ def _state(state: NodeState, each: DeviceState, found: ResourceState | None) -> 
         return _STATES[code]
     if each.restricted:
         return State.CORDONED if state.node.is_cordoned(each.device) else State.RESERVED
+    if state.has_unreadable_pod:
+        return State.MAYBE_COUNTED
     if found and found.unlocated_pods:
         explained = sum(other.load is Load.REQUEST for other in found.devices)
         if sum(count for _, count in found.unlocated_pods) > explained:

@@ -10,9 +10,10 @@ from gpupin.model.node_state import NodeState, ResourceState
 from gpupin.model.reports.view import Row, View
 from gpupin.model.resources import Source
 
-_HELD = {
+_CLOSED_BECAUSE = {
     Code.HELD_FOR_PIN: "kept for a waiting pin",
     Code.HELD_FOR_PREEMPTOR: "kept for a pod that others are evicted for",
+    Code.UNREADABLE: "has a pod that gpupin cannot read",
 }
 
 
@@ -73,4 +74,4 @@ def _why_closed(state: NodeState, found: ResourceState) -> str | None:
     if is_closed(state, found):
         return "has a pinned, reserved or cordoned GPU"
     refusal = refusal_of(state, found.resource.name, 1)
-    return _HELD.get(refusal.code) if refusal else None
+    return _CLOSED_BECAUSE.get(refusal.code) if refusal else None
