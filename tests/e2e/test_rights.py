@@ -44,9 +44,11 @@ def test_the_scheduler_may_not_take_the_default_schedulers_lease(cluster):
 
 
 def test_a_password_in_the_url_of_prometheus_stays_out_of_the_public_settings():
-    objects = render("--set=prometheus.url=https://me:s3cret@thanos.example/api")
+    """The schema refuses such a URL, but GitOps tools can be told to skip the schema."""
+    url = "https://me:s3cret@thanos.example/api"
+    objects = render("--skip-schema-validation", f"--set=prometheus.url={url}")
     public = objects["ConfigMap", "gpupin"]["data"]
     assert public["GPUPIN_PROMETHEUS_URL"] == "https://thanos.example/api"
     for name in ("extender", "dashboard"):
         arguments = containers(objects)[name]["args"]
-        assert "--prometheus-url=https://me:s3cret@thanos.example/api" in arguments
+        assert f"--prometheus-url={url}" in arguments
