@@ -82,6 +82,8 @@ def test_inventory_prints_what_the_agent_would_publish(tmp_path):
         ("serve extender --listen nowhere", "should be HOST:PORT"),
         ("serve extender --listen 127.0.0.1:{taken}", "cannot listen on"),
         ("serve extender --refresh-seconds nan", "--refresh-seconds"),
+        ("serve relay --node-name n --listen 127.0.0.1:{free}", "cannot load a cluster"),
+        ("serve relay --node-name n --listen 127.0.0.1:{taken}", "cannot listen on"),
         ("serve webhook --routing other", "'dedicated', 'default-scheduler', 'none'"),
         ("serve webhook --tls-cert pyproject.toml", "go together"),
         ("reserve GPU-1 -n Not_A_Name", "not a namespace's name"),

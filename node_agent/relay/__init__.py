@@ -2,5 +2,5 @@
 
 `fence`, `holders`, `faults` and `outside_use` decide, with no I/O and no clock of their own.
 `cluster`, `load`, `kubelet` and `plugin` feed them, `endpoints` answers the kubelet, and `sockets`
-keeps all parties connected through their restarts. `relay` runs the loops.
+keeps all parties connected through their restarts. `relay` runs the loops, under a `watchdog`.
 """

@@ -3,13 +3,15 @@
 import logging
 import signal
 import threading
+from collections.abc import Callable
 
 from flask import Flask, Response
 from werkzeug.serving import make_server
 
-from gpupin.background import spawn
+from gpupin.background import repeat, spawn
 from gpupin.web import base_app
 from node_agent.relay.relay import Relay
+from node_agent.relay.watchdog import BEAT_SECONDS, STOP_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +27,16 @@ def create_app(relay: Relay) -> Flask:
     return app
 
 
-def run(relay: Relay, listen: str) -> None:
+def run(relay: Relay, listen: str, beat: Callable[[], None]) -> None:
     """On plain threads, not under gunicorn: grpcio hangs under gevent."""
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stop.set())
     host, _, port = listen.rpartition(":")
     spawn(make_server(host.strip("[]"), int(port), create_app(relay), threaded=True).serve_forever)
     spawn(relay.start)
+    repeat(lambda: relay.sockets.ping() or beat(), BEAT_SECONDS)
     log.info("listening on %s", listen)
     stop.wait()
     relay.stop()
