@@ -29,6 +29,11 @@ def create_app(relay: Relay) -> Flask:
 
 def run(relay: Relay, listen: str, beat: Callable[[], None]) -> None:
     """On plain threads, not under gunicorn: grpcio hangs under gevent."""
+
+    def beat_if_well() -> None:
+        if relay.sockets.ping() is None:
+            beat()
+
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     stop = threading.Event()
     for number in STOP_SIGNALS:
@@ -36,7 +41,7 @@ def run(relay: Relay, listen: str, beat: Callable[[], None]) -> None:
     host, _, port = listen.rpartition(":")
     spawn(make_server(host.strip("[]"), int(port), create_app(relay), threaded=True).serve_forever)
     spawn(relay.start)
-    repeat(lambda: relay.sockets.ping() or beat(), BEAT_SECONDS)
+    repeat(beat_if_well, BEAT_SECONDS)
     log.info("listening on %s", listen)
     stop.wait()
     relay.stop()
