@@ -126,19 +126,14 @@ def relay(**flags: Any) -> None:
     """Keep pinned, cordoned, reserved and busy devices from the kubelet."""
     require_agent_extra("grpc", "grpcio")
     from gpupin import serving
-    from node_agent.relay.watchdog import fork_under_watchdog
-
-    serving.start_logging()
-    serving.check_address(flags["listen"])
-    beat = fork_under_watchdog()
-
     from gpupin.sources.kube import Kube
     from node_agent.relay.app import run
     from node_agent.relay.relay import Relay
 
+    serving.start_logging()
+    serving.check_address(flags["listen"])
     kube = Kube(flags["kubeconfig"], flags["context"])
-    built = Relay(kube, flags["node_name"], flags["kubelet_dir"], flags["agent_port"])
-    run(built, flags["listen"], beat)
+    run(Relay(kube, flags["node_name"], flags["kubelet_dir"], flags["agent_port"]), flags["listen"])
 
 
 @serve.command()

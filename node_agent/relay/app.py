@@ -1,47 +1,77 @@
-"""The relay as a process, with its HTTP routes."""
+"""The relay as a process, with its HTTP routes.
+
+Without gunicorn, since grpcio hangs under gevent, and without Flask, which costs 5 MB a node.
+"""
 
 import logging
 import signal
+import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Iterable
+from socketserver import ThreadingMixIn
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Flask, Response
-from werkzeug.serving import make_server
+from prometheus_client import ProcessCollector, make_wsgi_app
 
 from gpupin.background import repeat, spawn
-from gpupin.web import base_app
+from gpupin.errors import GpupinError
 from node_agent.relay.relay import Relay
-from node_agent.relay.watchdog import BEAT_SECONDS, STOP_SIGNALS
+from node_agent.relay.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
+SELF_CHECK_SECONDS = 1
+FROZEN_SECONDS = 10
 
-def create_app(relay: Relay) -> Flask:
-    app = base_app(__name__, relay.registry, relay.problem)
 
-    def healthz() -> Response:
-        problem = relay.sockets.ping()
-        return Response(f"{problem or 'ok'}\n", 503 if problem else 200, mimetype="text/plain")
+class _Handler(WSGIRequestHandler):
+    timeout = 10
 
-    app.view_functions["healthz"] = healthz
+    def log_message(self, format: str, *args: object) -> None:
+        """Probes and scrapes are not worth a line each."""
+
+
+def create_app(relay: Relay) -> WSGIApplication:
+    ProcessCollector(registry=relay.registry)
+    metrics: WSGIApplication = make_wsgi_app(relay.registry)
+    checks = {"/healthz": relay.sockets.ping, "/readyz": relay.problem}
+
+    def app(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        path = environ["PATH_INFO"]
+        if path == "/metrics":
+            return metrics(environ, respond)
+        if path not in checks:
+            status, text = "404 Not Found", "the routes are /healthz, /readyz and /metrics"
+        elif problem := checks[path]():
+            status, text = "503 Service Unavailable", problem
+        else:
+            status, text = "200 OK", "ok"
+        respond(status, [("Content-Type", "text/plain; charset=utf-8")])
+        return [f"{text}\n".encode()]
+
     return app
 
 
-def run(relay: Relay, listen: str, beat: Callable[[], None]) -> None:
-    """On plain threads, not under gunicorn: grpcio hangs under gevent."""
-
-    def beat_if_well() -> None:
-        if relay.sockets.ping() is None:
-            beat()
-
-    logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    stop = threading.Event()
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: stop.set())
+def run(relay: Relay, listen: str) -> None:
     host, _, port = listen.rpartition(":")
-    spawn(make_server(host.strip("[]"), int(port), create_app(relay), threaded=True).serve_forever)
+    stop, watchdog = threading.Event(), Watchdog()
+
+    class Server(ThreadingMixIn, WSGIServer):
+        address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        daemon_threads = True
+
+    def check_self() -> None:
+        if problem := relay.sockets.ping():
+            raise GpupinError(f"{problem}. It is killed if that lasts {FROZEN_SECONDS} s.")
+        watchdog.kill_in(FROZEN_SECONDS)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    server = make_server(host.strip("[]"), int(port), create_app(relay), Server, _Handler)
+    spawn(server.serve_forever)
     spawn(relay.start)
-    repeat(beat_if_well, BEAT_SECONDS)
+    repeat(check_self, SELF_CHECK_SECONDS)
     log.info("listening on %s", listen)
     stop.wait()
     relay.stop()

@@ -1,63 +1,44 @@
-"""Ends a relay that has frozen.
+"""Has Linux kill a relay that has frozen.
 
 The liveness probe is not enough. The kubelet waits for the relay, with no time-out, in the same
 loop that acts on probes, so once a GPU pod is being admitted nothing on the node starts or stops.
+
+Python's own timers need the process to run, and a stopped process takes no signal but SIGKILL.
 """
 
-import logging
+import ctypes
 import os
-import select
 import signal
-import sys
-from collections.abc import Callable
+import time
 
-log = logging.getLogger(__name__)
-
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-BEAT_SECONDS = 1
-# Counted, not timed, so that a pause of the whole machine is not held against the relay.
-MAX_MISSED_BEATS = 10
-MAX_MISSED_AT_START = 120
+_SIGEV_SIGNAL = 0
 
 
-def fork_under_watchdog() -> Callable[[], None]:
-    """Returns only in the child, with the function that it must call every BEAT_SECONDS.
-
-    The watchdog is the parent, since a container's first process cannot be killed from inside.
-    Call this before importing grpcio, which does not survive a fork.
-    """
-    reader, writer = os.pipe()
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until they can be passed on
-    if child := os.fork():
-        os.close(writer)
-        sys.exit(_watch(child, reader))
-    os.close(reader)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-    def beat() -> None:
-        try:
-            os.write(writer, b".")
-        except BrokenPipeError:  # the watchdog was killed
-            os._exit(1)
-
-    return beat
+class _SigEvent(ctypes.Structure):
+    _fields_ = (
+        ("value", ctypes.c_void_p),
+        ("signal", ctypes.c_int),
+        ("notify", ctypes.c_int),
+        ("unused", ctypes.c_byte * 64),
+    )
 
 
-def _watch(child: int, beats: int) -> int:
-    """Gives the exit status for both."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda received, frame: os.kill(child, received))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    patience = MAX_MISSED_AT_START
-    while patience:
-        if not select.select([beats], [], [], BEAT_SECONDS)[0]:
-            patience -= 1
-        elif os.read(beats, 1024):
-            patience = MAX_MISSED_BEATS
-        else:  # it has exited
-            break
-    else:
-        log.error("killing the relay: it does not answer, and so blocks every pod on this node")
-        os.kill(child, signal.SIGKILL)
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return code if code >= 0 else 128 - code
+class Watchdog:
+    """It cannot kill a container's first process, so the chart has the pod share its PIDs."""
+
+    def __init__(self) -> None:
+        self._librt = ctypes.CDLL("librt.so.1", use_errno=True)
+        self._timer = ctypes.c_void_p()
+        event = _SigEvent(signal=signal.SIGKILL, notify=_SIGEV_SIGNAL)
+        pointers = ctypes.byref(event), ctypes.byref(self._timer)
+        _check(self._librt.timer_create(time.CLOCK_MONOTONIC, *pointers))
+
+    def kill_in(self, seconds: int) -> None:
+        """Each call replaces the one before."""
+        no_interval_then_delay = (ctypes.c_long * 4)(0, 0, seconds, 0)
+        _check(self._librt.timer_settime(self._timer, 0, no_interval_then_delay, None))
+
+
+def _check(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -18,6 +18,7 @@ spec:
     spec:
       serviceAccountName: gpupin-relay
       enableServiceLinks: false
+      shareProcessNamespace: true  # as PID 1, a frozen relay would be immune to its own watchdog
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       priorityClassName: {{ quote $values.priorityClassName }}
       tolerations: {{ toJson $values.tolerations }}
@@ -41,6 +42,7 @@ spec:
             - --agent-port={{ .Values.agent.port }}
           env:
             - {name: GPUPIN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: MALLOC_ARENA_MAX, value: "1"}  # or glibc keeps a heap for each thread
           securityContext:
             runAsUser: 0  # the kubelet's folders are root's
             readOnlyRootFilesystem: true
