@@ -91,7 +91,7 @@ class Feed:
         return None if self._loaded else self.problem() or NOT_ASKED
 
     def not_current(self) -> str | None:
-        """Why nothing may be bound or evicted on the ledger's word."""
+        """Why the ledger cannot be trusted enough to bind or evict a pod."""
         return self.loading() or self.problem()
 
     def problem(self, grace_seconds: float = 0) -> str | None:
