@@ -90,6 +90,9 @@ def _print(explanation: "Explanation", *, every_name: bool) -> None:
             say("no", f"{names(nodes)}: {reason}")
         else:
             say("fits", names(nodes), "green")
+    for node, containers in list(explanation.devices.items())[: None if every_name else MAX_NAMES]:
+        lines = (f"{node}: {name} gets {', '.join(uuids)}" for name, uuids in containers.items())
+        say("devices", "\n".join(lines))
     if undecided := explanation.left_to_scheduler:
         say("maybe", f"{names(undecided)}: left to the scheduler, which can serve it by DRA")
     if all(explanation.nodes.values()) and explanation.remedies:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpupin.errors import ApiError, GpupinError
+from gpupin.model.pods import Pod
 from gpupin.model.reports.view import Row
 from gpupin.model.requests import Demand
 from gpupin.model.text import quoted
@@ -41,6 +42,7 @@ class Explanation(Row):
     scheduler_says: str | None
     nodes: dict[str, str | None]  # why each GPU node does not fit; null if it does
     left_to_scheduler: list[str]  # the nodes among those with null that gpupin cannot judge
+    devices: dict[str, dict[str, list[str]]]  # what each container would get, by node, where sure
     remedies: list[str]
 
 
@@ -79,8 +81,7 @@ class Explainer:
         namespace = self._snapshot.installation.policy_of(
             metadata.namespace or self._snapshot.namespace
         )
-        pod = wire.to_model(wire.demand(self._index.is_gpu_resource))
-        pod = replace(pod, namespace=namespace.name, priority=self._priority(wire))
+        pod = self._model_of(wire, namespace.name)
         live = self._ledger.placed.get(pod.uid)
         verdict = decide(pod_manifest, namespace, self._index, self._settings)
         if live:  # it has been admitted, whatever would be said of it today
@@ -94,9 +95,9 @@ class Explainer:
             warnings.append(f"gpupin is off in namespace {namespace.name}, and checks nothing")
         fits: dict[str, NodeFit] = {}
         if pod.demand.device_requests and not (verdict.refusals or live):
-            spec, version = pod_manifest["spec"], self._snapshot.kubernetes_version
-            states = self._snapshot.view.states()
-            fits = {state.node.name: node_fit(state, pod, spec, version) for state in states}
+            exists = pod.uid in self._ledger.pending
+            admitted = pod_manifest if exists else verdict.patched or pod_manifest
+            fits = self._fits(admitted, namespace.name)
         scheduled = wire.scheduled
         return Explanation(
             kind=manifest["kind"],
@@ -111,8 +112,18 @@ class Explainer:
             scheduler_says=scheduled.message if scheduled else None,
             nodes={node: fit.reason for node, fit in fits.items()},
             left_to_scheduler=[node for node, fit in fits.items() if fit.left_to_scheduler],
+            devices={node: fit.devices for node, fit in fits.items() if fit.devices},
             remedies=list(dict.fromkeys(fit.remedy for fit in fits.values() if fit.remedy)),
         )
+
+    def _model_of(self, wire: WirePod, namespace: str) -> Pod:
+        pod = wire.to_model(wire.container_gpus(self._index.is_gpu_resource))
+        return replace(pod, namespace=namespace, priority=self._priority(wire))
+
+    def _fits(self, admitted: Json, namespace: str) -> dict[str, NodeFit]:
+        pod = self._model_of(msgspec.convert(admitted, WirePod), namespace)
+        version, states = self._snapshot.kubernetes_version, self._snapshot.view.states()
+        return {each.node.name: node_fit(each, pod, admitted["spec"], version) for each in states}
 
     def _priority(self, pod: WirePod) -> int:
         """The API server fills this in when the pod is created."""
@@ -139,6 +150,9 @@ def _in_words(demand: Demand) -> str:
     kind = "a shared pin" if demand.shared else "a pin"
     parts = [f"{kind} of {uuid}" for uuid in demand.pins]
     parts += [f"{amount} {resource}" for resource, amount in demand.requested]
+    parts += [f"matching {rule}" for rule in demand.selector.rules if parts]
+    parts += ["joined by NVLink"] * demand.selector.nvlink
+    parts += ["on one NUMA node"] * demand.selector.one_numa_node
     return "\n".join(parts) or (
         "what its resource claims select" if demand.has_claims else "no GPU"
     )

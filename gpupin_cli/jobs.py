@@ -78,4 +78,4 @@ def _pods_on(snapshot: "Snapshot", node: str) -> list["Pod"]:
         if Table.of_dict(path, WirePod, found, query).try_load(snapshot.kube):
             break
     is_gpu = snapshot.ledger.directory.is_gpu_resource
-    return [pod.to_model(pod.demand(is_gpu)) for pod in found.values()]
+    return [pod.to_model(pod.container_gpus(is_gpu)) for pod in found.values()]

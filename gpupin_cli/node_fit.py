@@ -11,7 +11,6 @@ from gpupin.model.nodes import Node, Taint
 from gpupin.model.pods import Pod
 from gpupin.model.text import printable
 from gpupin.sources.kube import Json
-from webhook.edits.toleration import TOLERATION
 from webhook.rules.node_allowed import ruled_out_by
 
 UNSCHEDULABLE = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -23,6 +22,7 @@ class NodeFit(NamedTuple):
     reason: str | None = None  # why not
     remedy: str | None = None
     left_to_scheduler: bool = False
+    devices: dict[str, list[str]] | None = None  # by container, as far as they are sure
 
 
 def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -> NodeFit:
@@ -38,7 +38,11 @@ def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -
             return NodeFit(f"has only DRA devices, which take requests from Kubernetes {first} on")
     if obstacle := _scheduler_obstacle(state.node, pod, spec):
         return NodeFit(f"has the GPUs, but {obstacle}")
-    return NodeFit(left_to_scheduler=bool(outcome.left_to_scheduler))
+    devices: dict[str, list[str]] = {}
+    for each in outcome.containers:
+        if outcome.is_followed or each.request.resource is None:
+            devices.setdefault(each.container, []).extend(each.uuids)
+    return NodeFit(left_to_scheduler=bool(outcome.left_to_scheduler), devices=devices or None)
 
 
 def _refused(refusal: Refusal) -> NodeFit:
@@ -48,8 +52,7 @@ def _refused(refusal: Refusal) -> NodeFit:
 def _scheduler_obstacle(node: Node, pod: Pod, spec: Json) -> str | None:
     if constraint := ruled_out_by(spec, node):
         return f"the pod's {constraint} rules it out"
-    # The webhook adds its toleration to every pin.
-    tolerations = [*(spec.get("tolerations") or ()), *([TOLERATION] if pod.demand.pins else [])]
+    tolerations = spec.get("tolerations") or ()
 
     def tolerated(taint: Taint) -> bool:
         return taint.is_soft or any(_tolerates(toleration, taint) for toleration in tolerations)

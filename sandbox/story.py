@@ -9,9 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 
+import msgspec
+
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model import keys
+from gpupin.model.nodes import Node
 from gpupin.sources.kube import Json
+from gpupin.sources.nodes import NODES, WireNode
 from sandbox.cluster import Sandbox
 from sandbox.hardware import A100, H100, Machine
 from sandbox.kubelets import USE_ANNOTATION
@@ -24,6 +28,7 @@ Say = Callable[[str], object]
 ONE = Machine("gpu-1").add(A100, 4)
 TWO = Machine("gpu-2").add(A100, 4)
 THREE = Machine("gpu-3").add(H100, slices=["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"])
+FOUR = Machine("gpu-4", relay=True).add(A100, 4)
 VALUES = {"webhook": {"replicas": 1}, "scheduler": {"replicas": 1}}
 
 
@@ -47,7 +52,7 @@ class Story:
 
     def tell(self) -> None:
         for number, scene in enumerate(
-            (self.pin, self.refuse, self.queue, self.avoid, self.burst), 1
+            (self.pin, self.refuse, self.queue, self.avoid, self.burst, self.share), 1
         ):
             self._say(f"\n{number}. {scene.__doc__}")
             scene()
@@ -103,6 +108,18 @@ class Story:
         wait_for("the others to run", lambda: len(self._pods.running()) == 7)
         self._report_running([name for name in names if name not in placed])
 
+    def share(self) -> None:
+        """With the relay, a pin and ordinary pods share a node, each on its own GPU."""
+        self._pods.clear()
+        self._add(FOUR)
+        self._pods.create(pod("pinned", pin=FOUR.uuids[0]))
+        self._report_devices("pinned")
+        names = ["any-1", "any-2", "any-3"]
+        for name in names:
+            self._pods.create(pod(name, gpus=1, nodeSelector={keys.HOSTNAME_LABEL: FOUR.name}))
+        for name in names:
+            self._report_devices(name)
+
     def set_the_stage(self) -> None:
         sandbox = self._sandbox
         self._pods.clear()
@@ -116,6 +133,18 @@ class Story:
             f"  kubectl apply -f {files('deploy') / 'examples'}\n"
             "  gpupin jobs"
         )
+
+    def _add(self, machine: Machine) -> None:
+        self._sandbox.add(machine)
+
+        def is_ready() -> bool:
+            node = self._node(machine.name)
+            return node.has_inventory and node.relay is not None
+
+        wait_for(f"the agent and the relay of {machine.name}", is_ready)
+
+    def _node(self, name: str) -> Node:
+        return msgspec.convert(self._sandbox.kube.get(f"{NODES}/{name}"), WireNode).to_model()
 
     def _refused(self, manifest: Json) -> None:
         name = manifest["metadata"]["name"]
@@ -132,6 +161,18 @@ class Story:
             here = [name for name in running if running[name] == node]
             self._report(f"{len(here)} run on {node}: {', '.join(here)}")
         return list(running)
+
+    def _report_devices(self, name: str) -> None:
+        """As the node's relay reports them."""
+        node, uid = self._pods.wait_until_running(name), self._pods.get(name)["metadata"]["uid"]
+
+        def devices() -> list[str]:
+            found = self._node(node)
+            reported = found.relay.devices if found.relay else ()
+            held = (found.devices[d.uuid] for d in reported if uid in d.holders + d.pinned_by)
+            return [f"{device.uuid} ({device.model})" for device in held]
+
+        self._report(f"{name} runs on {node}, with {', '.join(wait_for('its GPUs', devices))}")
 
     def _report(self, text: str) -> None:
         self._say(textwrap.TextWrapper(100, " " * 3, " " * 5, break_on_hyphens=False).fill(text))

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from gpupin.background import paced
 from gpupin.errors import ApiError
-from gpupin.model.findings import Finding, Trouble, findings_on
+from gpupin.model.findings import Finding, Trouble, findings_of_waiting_pods, findings_on
 from gpupin.model.free_count import free_count
 from gpupin.model.pods import Pod
 from gpupin.skipped import skipping
@@ -34,7 +34,7 @@ class Audit(Collector):
     def run(self) -> None:
         if self._feed.loading():
             return
-        findings: list[Finding] = []
+        findings = list(findings_of_waiting_pods(self._feed.ledger))
         free: Counter[str] = Counter()
         outside_use: Counter[str] = Counter()
         unmeasured = 0

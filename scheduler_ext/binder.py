@@ -7,6 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from gpupin.errors import ApiError, GpupinError
+from gpupin.model import assigned
+from gpupin.model.assigned import Assigned
 from gpupin.model.pods import Pod
 from gpupin.sources.kube import Json, Kube
 from gpupin.sources.pods import WirePod, pods_in
@@ -27,11 +29,14 @@ class Binding(NamedTuple):
     node: str
     term: int | None
 
-    def manifest(self) -> Json:
+    def manifest(self, devices: Assigned | None) -> Json:
+        """The API server copies a Binding's annotations to the pod."""
         # With the UID, a new pod under the same name is not bound in this one's place.
-        metadata: Json = {"name": self.pod.name, "uid": self.pod.uid}
+        metadata: Json = {"name": self.pod.name, "uid": self.pod.uid, "annotations": {}}
         if self.term:
-            metadata["annotations"] = {TERM_ANNOTATION: str(self.term)}
+            metadata["annotations"][TERM_ANNOTATION] = str(self.term)
+        if devices:
+            metadata["annotations"][assigned.ANNOTATION] = devices.encode()
         return {"metadata": metadata, "target": {"name": self.node}}
 
 
@@ -103,8 +108,9 @@ class Binder:
         pod, sent_at = binding.pod, time.monotonic()
         path = f"{pods_in(pod.namespace)}/{pod.name}/binding"
         query = {"timeout": f"{CALL_TIMEOUT_SECONDS}s"}  # the API server gives up when we do
+        manifest = binding.manifest(self._ledger.placed.get(pod.uid, pod).assigned)
         try:
-            self._kube.create(path, binding.manifest(), query, CALL_TIMEOUT_SECONDS)
+            self._kube.create(path, manifest, query, CALL_TIMEOUT_SECONDS)
             self._catch_up.bound(pod.uid, sent_at)
         except ApiError as error:
             if error.status != 409 or not self._is_bound(pod, binding.node):

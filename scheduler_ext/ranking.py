@@ -38,7 +38,8 @@ def rank(state: NodeState, requested: Amounts, strategy: Strategy) -> Rank:
     return Rank(
         could_collide=any(map(could_collide, resources)),
         unmeasured=left_to_scheduler or not all(found.measured for found in resources),
-        outside_use=any(each.load is Load.OUTSIDE and each.holding.exposed for each in devices),
+        outside_use=any(each.load is Load.OUTSIDE and each.holding.exposed for each in devices)
+        and not state.node.follows_assignments,
         busy_tenths=10 * busy // len(shared) if shared else 0,
         fit=free if strategy is Strategy.BINPACK else -free,
     )

@@ -1,5 +1,6 @@
 """Small builders for the pure core. Objects go through the wire readers, as in production."""
 
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from gpupin.model.free_count import free_count
 from gpupin.model.inventory import Inventory
 from gpupin.model.ledger import Ledger
 from gpupin.model.readings import Reading
+from gpupin.model.relay_status import RelayDevice, RelayStatus
 from gpupin.settings import LedgerSettings, PlacementSettings
 from gpupin.sources.dra import WireSlice
 from gpupin.sources.nodes import WireNode
@@ -58,6 +60,34 @@ def node_manifest(machine, *, agent=True, annotations=None, labels=None, offers=
 
 def node_of(machine, **options):
     return msgspec.convert(node_manifest(machine, **options), WireNode).to_model(with_labels=True)
+
+
+def with_relay(machine, mode, devices=None, annotations=None):
+    """Options for a node with a live relay. `devices` has what it reports of each, by position."""
+    offered = dict.fromkeys(machine.plugin_devices())
+    reported = tuple(
+        RelayDevice(
+            uuid=uuid, resource=name, replicas=machine.replicas, **(devices or {}).get(at, {})
+        )
+        for at, (name, uuid) in enumerate(offered)
+    )
+    status = msgspec.json.encode(RelayStatus(mode=mode, devices=reported)).decode()
+    return {
+        "labels": {keys.RELAY_LABEL: mode},
+        "annotations": {keys.RELAY_STATUS: status, **(annotations or {})},
+        "offers": Counter(name for name, _ in machine.plugin_devices())
+        | Counter({keys.RELAY_RESOURCE: 9}),
+    }
+
+
+def in_pairs(machine):
+    """GPUs 0 and 1, 2 and 3 and so on share an NVLink bridge and a NUMA node."""
+    uuids = machine.uuids
+    linked = (
+        replace(gpu, nvlinks={uuids[at ^ 1]: 12}, numa_node=at // 2)
+        for at, gpu in enumerate(machine.gpus)
+    )
+    return Machine(machine.name, list(linked))
 
 
 def plugin_pod(uuids):

@@ -1,18 +1,21 @@
 """One pod's admission: all that a rule or an edit may know."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from gpupin.model import keys
+from gpupin.model.devices import Device
 from gpupin.model.holders.claims import can_claim
 from gpupin.model.nodes import Node
 from gpupin.model.requests import ContainerGpus, Demand
 from gpupin.model.text import quoted
-from gpupin.settings import AdmissionSettings, Injection
+from gpupin.settings import AdmissionSettings, Injection, Routing
 from gpupin.sources.kube import Json
 from gpupin.sources.pods import WirePod
+
+DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class Mode(StrEnum):
@@ -38,6 +41,11 @@ class Devices(Protocol):
     def pinnable_on(self, uuid: str) -> list[Node]: ...
 
     def is_gpu_resource(self, name: str) -> bool: ...
+
+    def examples(self, uuids: Iterable[str]) -> list[Device]:
+        """These devices, and at least one other of each model and size that the cluster has."""
+
+    def has_nvlink(self) -> bool: ...
 
     def nearest(self, text: str) -> str | None:
         """The real UUID that a mistyped or shortened one most likely means."""
@@ -78,6 +86,8 @@ class Admission:
     devices: Devices
     node: Node | None = None  # the one that has all of its pinned devices, if there is one
     refused: bool = False  # in `warn` mode it is admitted all the same
+    # The resource of each container whose pin the device plugin is to deliver.
+    pin_limits: dict[str, str] = field(default_factory=dict)
     hints_left: int = 32  # how many more UUIDs may get a "Did you mean"
 
     @property
@@ -91,8 +101,16 @@ class Admission:
         return self.demand.pins if self.node else ()
 
     @property
+    def has_other_scheduler(self) -> bool:
+        name = self.spec.get("schedulerName") or DEFAULT_SCHEDULER
+        is_ours = name == keys.SCHEDULER_NAME and self.settings.routing is Routing.DEDICATED
+        return name != DEFAULT_SCHEDULER and not is_ours
+
+    @property
     def injection(self) -> Injection:
-        """A cluster may have both kinds of node, and a claim works only where a driver runs."""
+        """A cluster may have several kinds of node, and a claim works only where a driver runs."""
+        if self.pin_limits:  # the variable stays as it is, and agrees with the plugin's
+            return Injection.ENV
         if self.settings.injection is not Injection.DRA:
             return self.settings.injection
         offered = self.node and all(can_claim(self.node.devices[uuid]) for uuid in self.pins)

@@ -10,6 +10,7 @@ from webhook.admission import Admission, Devices, Mode, Namespace
 from webhook.edits.claims import claim
 from webhook.edits.injection import inject
 from webhook.edits.lock import lock, remove_stale_locks
+from webhook.edits.pin_limits import add_pin_limits, pin_limits_for, without_added_limits
 from webhook.edits.routing import route, routing_warnings
 from webhook.edits.toleration import tolerate
 from webhook.edits.variable import finalize_variables
@@ -18,6 +19,7 @@ from webhook.rules.devices_exist import devices_exist, node_with_all_pins
 from webhook.rules.name_fits import name_fits
 from webhook.rules.node_allowed import node_allowed
 from webhook.rules.pins_and_requests import pins_and_requests
+from webhook.rules.selectors import no_fractions, selector_can_be_met
 from webhook.rules.visibility import sees_only_its_own
 from webhook.rules.well_formed import annotations_parse, lists_parse
 from webhook.rules.within_limits import within_limits
@@ -29,9 +31,11 @@ RULES = (
     sees_only_its_own,
     devices_exist,
     pins_and_requests,
+    selector_can_be_met,
+    no_fractions,
     name_fits,
 )
-EDITS = (inject, claim, finalize_variables, lock, tolerate, route)
+EDITS = (add_pin_limits, inject, claim, finalize_variables, lock, tolerate, route)
 MIRROR_POD = "kubernetes.io/config.mirror"
 
 
@@ -41,7 +45,7 @@ def begin_admission(
     pod = msgspec.convert(manifest, WirePod)
     pod.metadata.namespace = namespace.name
     msgspec.convert(manifest, shape.Pod)
-    container_gpus = pod.container_gpus(devices.is_gpu_resource)
+    container_gpus = without_added_limits(pod, pod.container_gpus(devices.is_gpu_resource))
     copy = msgspec.json.decode(msgspec.json.encode(manifest))
     return Admission(
         copy, pod, container_gpus, pod.demand_of(container_gpus), namespace, settings, devices
@@ -64,6 +68,7 @@ def decide(
 
     remove_stale_locks(admission, keep=admission.demand.pins)
     admission.node = node_with_all_pins(admission)
+    admission.pin_limits = pin_limits_for(admission)
     objections = [objection for rule in RULES for objection in rule(admission)]
     if clashes := list(node_allowed(admission)):
         objections += clashes
@@ -72,7 +77,11 @@ def decide(
     if admission.refused and namespace.mode is Mode.ENFORCE:
         return Verdict.of(objections, namespace.mode)
 
+    if admission.refused:  # the pod will not reach the extender
+        admission.pin_limits = {}
     objections += routing_warnings(admission)
     for edit in EDITS:
         edit(admission)
-    return Verdict.of(objections, namespace.mode, diff(manifest, admission.manifest))
+    verdict = Verdict.of(objections, namespace.mode, diff(manifest, admission.manifest))
+    verdict.patched = admission.manifest
+    return verdict

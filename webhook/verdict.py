@@ -12,6 +12,7 @@ class Verdict:
     objections: list[Objection] = field(default_factory=list)
     enforced: bool = True  # if not, refusals are only reported
     patch: list[Json] = field(default_factory=list)
+    patched: Json | None = None  # the pod with the patch applied
 
     @classmethod
     def of(
@@ -43,6 +44,7 @@ class Verdict:
         paths = ", ".join(operation["path"] for operation in self.patch[:5])
         objection = refuse(
             f"the pod's pin, lock or routing was changed after gpupin had set it ({paths})",
-            "Ask an admin which other mutating webhook does that.",
+            "Try again, in case its node was changing. If it recurs, ask an admin which other "
+            "mutating webhook does that.",
         )
         return Verdict.of([objection], mode)

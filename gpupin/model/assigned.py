@@ -3,6 +3,7 @@
 It is stored on pods, so fields are only ever added.
 """
 
+from collections import Counter
 from typing import Literal
 
 import msgspec
@@ -25,6 +26,16 @@ class Assigned(Struct, frozen=True, kw_only=True, gc=False):
     version: Literal[1] = 1
     # One for each GPU limit, in the order in which the kubelet allocates: init containers first.
     containers: tuple[AssignedContainer, ...]
+
+    def devices(self) -> Counter[str]:
+        """The replicas of each device that the pod holds in all."""
+        running, init = Counter[str](), Counter[str]()
+        for container in self.containers:
+            if container.init:
+                init |= Counter(container.devices)
+            else:
+                running.update(container.devices)
+        return running | init
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -2,15 +2,15 @@
 
 from msgspec import Struct
 
-from gpupin.model.requests import DeviceRequest
+from gpupin.model.assigned import Assigned, AssignedContainer
+from gpupin.model.requests import DeviceRequest, Role
+from gpupin.model.selectors import ANY_DEVICE
 
 
 class ContainerDevices(Struct, frozen=True, gc=False):
-    """A pin gets just these. For a request the kubelet has the last word, and may pick others.
+    """A device appears once for each replica. Those whose UUIDs are not known are left out."""
 
-    A device appears once for each replica. Those whose UUIDs are not known are left out.
-    """
-
+    container: str
     request: DeviceRequest
     uuids: tuple[str, ...]
 
@@ -19,3 +19,19 @@ class Assignment(Struct, frozen=True, gc=False):
     containers: tuple[ContainerDevices, ...] = ()
     # Requested resources that the node has no devices for, but that gpupin cannot rule out.
     left_to_scheduler: tuple[str, ...] = ()
+    # Whether the kubelet will follow it. If not, only pins are sure to get these devices.
+    is_followed: bool = False
+
+    def for_relay(self) -> Assigned | None:
+        containers = tuple(
+            AssignedContainer(
+                name=each.container,
+                resource=resource,
+                devices=each.uuids,
+                binding=each.request.selector != ANY_DEVICE,
+                init=each.request.role is Role.INIT,
+            )
+            for each in self.containers
+            if (resource := each.request.resource or each.request.pin_limit)
+        )
+        return Assigned(containers=containers) if self.is_followed and containers else None

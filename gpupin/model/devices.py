@@ -22,6 +22,8 @@ class Device(Struct, frozen=True, gc=False):
     lost: bool = False
     labelled: bool = False  # its node has the label that a pin's node affinity requires
     claim_name: str | None = None  # `pool/device`, where a ResourceClaim can ask for it
+    numa_node: int | None = None
+    position: int | None = None  # of a whole GPU in the inventory, and so in the node's topology
 
     @property
     def is_slice(self) -> bool:

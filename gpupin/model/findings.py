@@ -5,8 +5,10 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpupin.model import keys
 from gpupin.model.holders import known
 from gpupin.model.ledger import Ledger
+from gpupin.model.node_state import NodeState
 from gpupin.model.pods import Pod
 
 
@@ -15,6 +17,19 @@ class Trouble(StrEnum):
 
     COLLISION = "GPUCollision"
     GONE = "PinnedGPUGone"
+    WRONG_GPU = "WrongGPU"
+    MUST_BE_RECREATED = "PinMustBeRecreated"
+
+
+_SUMMARIES = {
+    Trouble.COLLISION: "{uuid} on {node} is pinned and has more than one holder",
+    Trouble.GONE: "{uuid} is pinned, but {node} has lost it or does not have it",
+    Trouble.WRONG_GPU: "{uuid} on {node} went to a pod whose selector was to give it another",
+    Trouble.MUST_BE_RECREATED: (
+        "a pin of {uuid} cannot start, since {node} has left the relay mode exact: "
+        "delete its pod and create it again"
+    ),
+}
 
 
 class Finding(Struct, frozen=True):
@@ -26,16 +41,37 @@ class Finding(Struct, frozen=True):
     @property
     def summary(self) -> str:
         """Names no pod, so that anyone may read it."""
-        if self.trouble is Trouble.COLLISION:
-            return f"{self.uuid} on {self.node} is pinned and has more than one holder"
-        return f"{self.uuid} is pinned, but {self.node} has lost it or does not have it"
+        return _SUMMARIES[self.trouble].format(uuid=self.uuid, node=self.node)
 
 
 def findings_on(ledger: Ledger, node: str) -> Iterator[Finding]:
     facts = ledger.facts.get(node)
-    pins = known.pins(facts.pods.values()) if facts else {}
-    if not (pins and (state := ledger.state(node))):
-        return
+    pods = facts.pods.values() if facts else ()
+    if any(pod.demand.pins or pod.assigned for pod in pods) and (state := ledger.state(node)):
+        yield from _of_pins(state, known.pins(pods))
+        yield from _of_selectors(state)
+
+
+def findings_of_waiting_pods(ledger: Ledger) -> Iterator[Finding]:
+    """The scheduler may say only that such a pod lacks the resource gpupin.io/relay."""
+    for pod in [pod for pod in ledger.pending.values() if pod.demand.pins_by_plugin]:
+        uuid = pod.demand.pins[0]
+        for node in ledger.directory.nodes_with(uuid):
+            if ledger.directory.nodes[node].relay_label != keys.EXACT_MODE:
+                yield Finding(Trouble.MUST_BE_RECREATED, node, uuid, (pod,))
+
+
+def _of_selectors(state: NodeState) -> Iterator[Finding]:
+    """The kubelet picks freely if the relay is bypassed between a pod's binding and its start."""
+    for uuid, device in state.devices.items():
+        for pod in device.ordinary_pods:
+            has_selector = bool(pod.demand.selector.annotations)
+            if has_selector and pod.assigned and uuid not in pod.assigned.devices():
+                yield Finding(Trouble.WRONG_GPU, state.node.name, uuid, (pod,))
+
+
+def _of_pins(state: NodeState, pins: dict[str, tuple[Pod, ...]]) -> Iterator[Finding]:
+    node = state.node.name
     for uuid, (first, *others) in pins.items():
         found = state.devices.get(uuid)
         shared = all(first.demand.can_share_with(other.demand) for other in others)

@@ -7,18 +7,22 @@ from gpupin.model.allocate.availability import free_replicas, room
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.node_state import NodeState
 from gpupin.model.pods import new_pod
-from gpupin.model.requests import demand_for
+from gpupin.model.requests import Demand, demand_for
+from gpupin.model.selectors import ANY_DEVICE, Selector
 
 
-def free_count(state: NodeState, resource: str) -> int:
+def free_count(state: NodeState, resource: str, selector: Selector = ANY_DEVICE) -> int:
     """The most that a new pod of default priority could request on this node."""
+
+    def is_refused(amount: int) -> bool:
+        return refusal_of(state, demand_for(resource, amount, selector)) is not None
+
     at_most = room(state.resources[resource], free_replicas(state.resources[resource]))
-    if not at_most or not refusal_of(state, resource, at_most):
+    if not at_most or not is_refused(at_most):
         return at_most
-    amounts = range(1, at_most)
-    return bisect_left(amounts, True, key=lambda amount: bool(refusal_of(state, resource, amount)))
+    return bisect_left(range(1, at_most), True, key=is_refused)
 
 
-def refusal_of(state: NodeState, resource: str, amount: int) -> Refusal | None:
-    outcome = allocate(state, new_pod(demand_for(resource, amount)))
+def refusal_of(state: NodeState, demand: Demand) -> Refusal | None:
+    outcome = allocate(state, new_pod(demand))
     return outcome if isinstance(outcome, Refusal) else None

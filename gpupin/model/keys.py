@@ -7,6 +7,7 @@ CORDONED = "gpupin.io/cordoned"
 RESERVED = "gpupin.io/reserved"
 RELAY_LABEL = "gpupin.io/relay"  # its value is the relay's mode
 FENCE_MODE = "fence"
+EXACT_MODE = "exact"
 RELAY_RESOURCE = "gpupin.io/relay"  # allocatable only while the device plugin is behind the relay
 RELAY_STATUS = "gpupin.io/relay-status"
 RELAY_SOCKET = "gpupin.sock"  # in the kubelet's device-plugins folder
@@ -18,6 +19,7 @@ STRATEGY = "gpupin.io/strategy"
 # On pods, from the webhook.
 LOCK_LABEL = "pin.gpupin.io/"
 CLAIMED_PINS = "gpupin.io/pins"
+ADDED_LIMITS = "gpupin.io/added-limits"
 CLAIMS_LABEL = "gpupin.io/claims"
 MANAGED_RESOURCE = "gpupin.io/managed"
 SCHEDULER_NAME = "gpupin"

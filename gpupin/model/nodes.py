@@ -7,6 +7,7 @@ from msgspec import Struct
 from gpupin.model import keys
 from gpupin.model.devices import Device
 from gpupin.model.relay_status import RelayStatus
+from gpupin.model.topology import Topology
 
 
 class Offer(Struct, frozen=True, gc=False):
@@ -39,11 +40,18 @@ class Node(Struct, frozen=True, gc=False):
     product: str | None = None
     mig_strategy: str | None = None
     relay: RelayStatus | None = None  # only while the device plugin is behind a live relay
+    relay_label: str | None = None  # the mode that an admin has chosen
+    topology: Topology | None = None
     unschedulable: bool = False
     ready: bool = True
     taints: tuple[Taint, ...] = ()
     labels: Mapping[str, str] = {}
     problems: tuple[str, ...] = ()  # gpupin keys on the node that could not be read
+
+    @property
+    def follows_assignments(self) -> bool:
+        """Whether its relay makes the kubelet hand out the very devices that gpupin chose."""
+        return self.relay is not None and self.relay.mode == keys.EXACT_MODE
 
     @property
     def out_of_service(self) -> str | None:

@@ -4,6 +4,7 @@ import math
 
 from msgspec import Struct
 
+from gpupin.model.assigned import Assigned
 from gpupin.model.requests import Demand
 from gpupin.settings import Strategy
 
@@ -23,6 +24,8 @@ class Pod(Struct, frozen=True, gc=False):
     unschedulable: bool = False  # a scheduler has tried it, and found no node
     nominated: str | None = None  # the node from which pods are being evicted for it
     unreadable: bool = False  # its demand is not known, so it may hold any device of its node
+    containers: tuple[str, ...] = ()  # the name behind each device request
+    assigned: Assigned | None = None  # what the extender has told the node's relay
 
     @property
     def ref(self) -> str:

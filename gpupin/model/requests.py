@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpupin.model.device_list import DeviceList
+from gpupin.model.selectors import ANY_DEVICE, Selector
 
 Amounts = tuple[tuple[str, int], ...]  # by resource name; a tuple, so that it can be hashed
 
@@ -34,15 +36,6 @@ class ContainerGpus(Struct, frozen=True):
         return self.variable.uuids or self.annotation.uuids or self.claimed
 
 
-class Selector(Struct, frozen=True, gc=False):
-    """Which devices will do. An empty one takes any."""
-
-    uuids: tuple[str, ...] = ()
-
-
-ANY_DEVICE = Selector()
-
-
 class DeviceRequest(Struct, frozen=True, gc=False):
     """One container's pin, or its request for so many of one resource."""
 
@@ -51,6 +44,7 @@ class DeviceRequest(Struct, frozen=True, gc=False):
     selector: Selector = ANY_DEVICE
     shared: bool = False
     role: Role = Role.APP
+    pin_limit: str | None = None  # for a pin: the resource on which it has a limit of its size
 
 
 class Demand(Struct, frozen=True, gc=False):
@@ -63,6 +57,9 @@ class Demand(Struct, frozen=True, gc=False):
     limits: Amounts = ()  # the same for all: the kubelet also books a limit beside a pin
     has_claims: bool = False
     plugin_devices: tuple[str, ...] = ()  # for a device plugin: the only ones that it offers
+    selector: Selector = ANY_DEVICE  # from its annotations
+    # Its pins have limits, and the device plugin is to deliver them. That takes mode `exact`.
+    pins_by_plugin: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.pins or self.limits or self.has_claims or self.plugin_devices)
@@ -73,33 +70,51 @@ class Demand(Struct, frozen=True, gc=False):
 
 
 def demand_of(
-    containers: Sequence[ContainerGpus], *, shared: bool, has_claims: bool = False
+    containers: Sequence[ContainerGpus],
+    *,
+    shared: bool,
+    has_claims: bool = False,
+    selector: Selector = ANY_DEVICE,
+    pins_by_plugin: bool = False,
 ) -> Demand:
     pins = tuple(dict.fromkeys(uuid for container in containers for uuid in container.pins))
     shared = shared and bool(pins)
     limits = _peak(containers)
     return Demand(
-        tuple(request for each in containers for request in _device_requests(each, shared)),
+        tuple(
+            request for each in containers for request in _device_requests(each, selector, shared)
+        ),
         pins,
         shared,
         requested=_peak(each for each in containers if not each.pins) if pins else limits,
         limits=limits,
         has_claims=has_claims,
+        selector=selector,
+        pins_by_plugin=pins_by_plugin and bool(pins),
     )
 
 
-def demand_for(resource: str, amount: int) -> Demand:
+def demand_for(resource: str, amount: int, selector: Selector = ANY_DEVICE) -> Demand:
     """That of a pod with one container and one request."""
-    amounts = ((resource, amount),)
-    return Demand((DeviceRequest(resource, amount),), requested=amounts, limits=amounts)
+    amounts, request = ((resource, amount),), DeviceRequest(resource, amount, selector)
+    return Demand((request,), requested=amounts, limits=amounts, selector=selector)
 
 
-def _device_requests(container: ContainerGpus, shared: bool) -> Iterator[DeviceRequest]:
+def requesting_containers(containers: Iterable[ContainerGpus]) -> tuple[str, ...]:
+    """The name of the container behind each device request."""
+    return tuple(each.container for each in containers for _ in _device_requests(each))
+
+
+def _device_requests(
+    container: ContainerGpus, selector: Selector = ANY_DEVICE, shared: bool = False
+) -> Iterator[DeviceRequest]:
     if pins := container.pins:
-        yield DeviceRequest(None, len(pins), Selector(pins), shared, container.role)
+        limit = next((name for name, n in container.limits.items() if n == len(pins)), None)
+        pinned = replace(selector, uuids=pins)
+        yield DeviceRequest(None, len(pins), pinned, shared, container.role, limit)
     else:
         for resource, amount in sorted(container.limits.items()):
-            yield DeviceRequest(resource, amount, role=container.role)
+            yield DeviceRequest(resource, amount, selector, role=container.role)
 
 
 def _peak(containers: Iterable[ContainerGpus]) -> Amounts:

@@ -11,20 +11,11 @@ from msgspec.structs import replace
 
 from gpupin.errors import GpupinError
 from gpupin.model import keys
+from gpupin.model.card_models import is_model
 from gpupin.model.nodes import Node, Offer
 from gpupin.model.text import quoted
 
-NVIDIA_PREFIX = "nvidia.com/"
 _SETTING = re.compile(r"\s*([a-z0-9.-]+/[\w.-]+)\s*(?:=\s*(\S.*?)\s*)?", re.ASCII)
-
-
-def is_model(wanted: str, model: str | None) -> bool:
-    """By whole words, so that `a10` is not an A100."""
-    return _words(wanted) <= _words(model or "")
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", text.lower()))
 
 
 class ResourceNames:
@@ -43,7 +34,7 @@ class ResourceNames:
         return keys.is_gpu_resource(name) or name in self._models
 
     def may_be_gpu(self, name: str) -> bool:
-        return name.startswith(NVIDIA_PREFIX) or name in self._models
+        return name.startswith(keys.NVIDIA_RESOURCES) or name in self._models
 
     def with_gpu_offers_only(self, node: Node) -> Node:
         offers, others = {}, []
@@ -62,7 +53,7 @@ class ResourceNames:
             return replace(offer, model=self._models.get(name))
         if node.relay and any(device.resource == name for device in node.relay.devices):
             return offer
-        short_name = name.removeprefix(NVIDIA_PREFIX).removesuffix(keys.SHARED_SUFFIX)
+        short_name = name.removeprefix(keys.NVIDIA_RESOURCES).removesuffix(keys.SHARED_SUFFIX)
         cards = [device for device in node.devices.values() if not device.is_slice]
         models = {node.product, *(card.model for card in cards)}
         if any(is_model(short_name, model) for model in models):

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from gpupin.model import keys
+from gpupin.model.card_models import is_model
 from gpupin.model.devices import Device
 from gpupin.model.nodes import Node, Offer
 from gpupin.model.readings import Reading
-from gpupin.model.resource_names import is_model
 
 NOT_OFFERED = Offer(0, 0)
 

@@ -14,6 +14,7 @@ from gpupin.model.devices import Device
 from gpupin.model.inventory import Inventory
 from gpupin.model.nodes import Node, Offer, Taint
 from gpupin.model.relay_status import RelayStatus
+from gpupin.model.topology import topology_of
 from gpupin.sources.meta import Condition, Object, Quantity, Wire, condition, whole_number
 from gpupin.sources.nesting import decode
 
@@ -101,6 +102,8 @@ class WireNode(Object):
             product=_intern(self.labels.get("nvidia.com/gpu.product")),
             mig_strategy=_intern(self.labels.get("nvidia.com/mig.strategy")),
             relay=relay,
+            relay_label=_intern(self.labels.get(keys.RELAY_LABEL)),
+            topology=topology_of(found.gpus) if found else None,
             unschedulable=bool(self.spec.unschedulable),
             ready=ready is None or ready.status == "True",
             taints=tuple(self.spec.taints or ()),
@@ -139,10 +142,19 @@ class WireNode(Object):
 
 
 def _devices_in(found: Inventory | None) -> Iterator[Device]:
-    for gpu in found.gpus if found else ():
+    for position, gpu in enumerate(found.gpus if found else ()):
         model = _intern(gpu.model)
         split = gpu.mig_mode == "enabled"
-        yield Device(gpu.uuid, model, gpu.memory_mib, gpu.index, split=split, lost=gpu.lost)
+        yield Device(
+            gpu.uuid,
+            model,
+            gpu.memory_mib,
+            gpu.index,
+            split=split,
+            lost=gpu.lost,
+            numa_node=gpu.numa_node,
+            position=position,
+        )
         for part in gpu.slices:
             yield Device(
                 part.uuid,
@@ -153,6 +165,7 @@ def _devices_in(found: Inventory | None) -> Iterator[Device]:
                 gpu_instance=part.gpu_instance,
                 profile=_intern(part.profile),
                 lost=gpu.lost,
+                numa_node=gpu.numa_node,
             )
 
 

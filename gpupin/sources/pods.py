@@ -10,9 +10,10 @@ from urllib.parse import quote
 import msgspec
 from msgspec import field
 
-from gpupin.model import device_list, keys
+from gpupin.model import assigned, device_list, keys
 from gpupin.model.pods import Pod
-from gpupin.model.requests import ContainerGpus, Demand, Role, demand_of
+from gpupin.model.requests import ContainerGpus, Demand, Role, demand_of, requesting_containers
+from gpupin.model.selector_annotations import HAMI_NODE_POLICY, read_selector
 from gpupin.settings import Strategy
 from gpupin.sources.environment import EnvFrom, EnvVar, ListReader, import_prefixes
 from gpupin.sources.meta import (
@@ -149,12 +150,21 @@ class WirePod(NamespacedObject):
             containers,
             shared=self.annotations.get(keys.SHARE) == "true",
             has_claims=bool(self.spec.resource_claims),
+            selector=read_selector(self.annotations),
+            pins_by_plugin=self.has_limit(keys.RELAY_RESOURCE),
         )
         if demand.pins and self.is_device_plugin:
             return Demand(limits=demand.limits, plugin_devices=demand.pins)
         return demand
 
-    def to_model(self, demand: Demand | None = None) -> Pod:
+    def has_limit(self, resource: str) -> bool:
+        containers = (*(self.spec.init_containers or ()), *(self.spec.containers or ()))
+        return any(
+            each.resources and resource in (each.resources.limits or ()) for each in containers
+        )
+
+    def to_model(self, containers: list[ContainerGpus] | None = None) -> Pod:
+        containers = self.container_gpus() if containers is None else containers
         metadata, spec, status, scheduled = self.metadata, self.spec, self.status, self.scheduled
         waits = not (spec.node_name or metadata.deletion_timestamp)
         created = metadata.creation_timestamp
@@ -163,17 +173,25 @@ class WirePod(NamespacedObject):
             metadata.uid,
             sys.intern(metadata.namespace),
             metadata.name,
-            _interned(self.demand() if demand is None else demand),
+            _interned(self.demand_of(containers)),
             node=sys.intern(spec.node_name) if spec.node_name else None,
             priority=spec.priority or 0,
             created_at=created.timestamp() if created else math.inf,
             bound_at=bound.timestamp() if bound and spec.node_name else 0,
             owner=self._owner(),
-            strategy=STRATEGIES.get(self.annotations.get(keys.STRATEGY, "")),
+            strategy=self._strategy(),
             has_preferences=self._has_preferences(),
             unschedulable=waits and scheduled is not None and scheduled.reason == "Unschedulable",
             nominated=status.nominated_node_name if status and waits else None,
+            containers=() if spec.node_name else requesting_containers(containers),
+            assigned=assigned.decode(self.annotations.get(assigned.ANNOTATION)),
         )
+
+    def _strategy(self) -> Strategy | None:
+        strategy = STRATEGIES.get(self.annotations.get(keys.STRATEGY, ""))
+        if strategy is None and (policy := self.annotations.get(HAMI_NODE_POLICY)):
+            return Strategy.SPREAD if policy == "spread" else Strategy.BINPACK
+        return strategy
 
     def _owner(self) -> str | None:
         owners = self.metadata.owner_references or []

@@ -9,7 +9,7 @@ from gpupin.model.device_list import MAX_POD_CHARACTERS, TOO_MUCH
 from gpupin.model.directory import Directory
 from gpupin.model.ledger import Ledger
 from gpupin.model.pods import Pod
-from gpupin.model.requests import Demand
+from gpupin.model.requests import ContainerGpus, Demand
 from gpupin.skipped import report_skipped
 from gpupin.sources import dra
 from gpupin.sources.nodes import NODES, WireNode
@@ -36,10 +36,10 @@ def slices(directory: Directory) -> Table[dra.WireSlice]:
 
 
 def to_model(pod: WirePod, ledger: Ledger) -> Pod:
-    return pod.to_model(_demand(pod, ledger))
+    return pod.to_model(_container_gpus(pod, ledger))
 
 
-def _demand(pod: WirePod, ledger: Ledger) -> Demand:
+def _container_gpus(pod: WirePod, ledger: Ledger) -> list[ContainerGpus]:
     """With every limit that may be for GPUs: the node that tells may be seen after the pod."""
     containers = pod.container_gpus(ledger.directory.resource_names.may_be_gpu)
     # Such a pod has bypassed the webhook, and may pin devices in the lists that were not read.
@@ -47,7 +47,7 @@ def _demand(pod: WirePod, ledger: Ledger) -> Demand:
         raise GpupinError(
             f"the pod's device lists add up to over {MAX_POD_CHARACTERS:,} characters"
         )
-    return pod.demand_of(containers)
+    return containers
 
 
 def pods(ledger: Ledger, path: str = PODS) -> Table[WirePod]:
@@ -55,8 +55,10 @@ def pods(ledger: Ledger, path: str = PODS) -> Table[WirePod]:
         ledger.drop_pod(uid, time.time())
 
     def put(pod: WirePod) -> None:
-        if not pod.finished and (demand := _demand(pod, ledger)):
-            ledger.put_pod(pod.to_model(demand))
+        containers = [] if pod.finished else _container_gpus(pod, ledger)
+        has_claims = pod.spec.resource_claims and not pod.finished
+        if has_claims or any(each.pins or each.limits for each in containers):
+            ledger.put_pod(pod.to_model(containers))
         else:
             drop(pod.key)
 

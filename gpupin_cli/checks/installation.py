@@ -135,7 +135,7 @@ def _default_scheduler(snapshot: Snapshot) -> Result:
     uids: set[str] = set()
 
     def note(pod: WirePod) -> None:
-        if pod.demand(lambda name: name == keys.MANAGED_RESOURCE).limits:
+        if pod.has_limit(keys.MANAGED_RESOURCE):
             uids.add(pod.key)
 
     Table(PODS, WirePod, note, uids.discard, list, {"fieldSelector": UNFINISHED}).load(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpupin.model.device_list import Kind
 from gpupin.model.devices import Device
-from gpupin.model.findings import Trouble, findings_on
+from gpupin.model.findings import Trouble, findings_of_waiting_pods, findings_on
 from gpupin.model.nodes import Node
 from gpupin.model.text import quoted
 from gpupin.settings import AdmissionSettings
@@ -25,12 +25,15 @@ from webhook.rules.node_allowed import ruled_out_by
 REMEDIES = {
     Trouble.COLLISION: "Delete all but one of them; or, if they are meant to share, annotate them.",
     Trouble.GONE: "Delete them, and pin a device that the node has.",
+    Trouble.WRONG_GPU: "See why with: gpupin relay status. Then create the pod again.",
+    Trouble.MUST_BE_RECREATED: "A workload replaces its pod by itself, once that is deleted.",
 }
 
 
 def collisions(snapshot: Snapshot) -> Iterator[Result]:
     ledger = snapshot.ledger
     findings = [found for node in ledger.facts for found in findings_on(ledger, node)]
+    findings += findings_of_waiting_pods(ledger)
     for found in findings:
         pods = some_of([pod.ref for pod in found.pods])
         yield fail(f"{found.summary}: {pods}", REMEDIES[found.trouble])
@@ -74,7 +77,7 @@ class _WithAssumedDevices:
         self, index: DeviceIndex, unlabelled: list[Node], spec: Json, pins: tuple[str, ...]
     ) -> None:
         self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
-        self._index = index
+        self._index, self.examples, self.has_nvlink = index, index.examples, index.has_nvlink
         host = next((node for node in unlabelled if not ruled_out_by(spec, node)), None)
         assumed = {uuid: Device(uuid, labelled=True) for uuid in pins}
         self._hosts = [replace(host, devices=assumed)] if host else []

@@ -215,7 +215,7 @@ def test_references_that_double_a_value_again_and_again_are_cut_short():
         ("all-nim-genaiperf.yaml", "may see every GPU"),
         ("live-pod-valuefrom-fraction.yaml", "comes from a ConfigMap"),
         ("operand-device-plugin.yaml", "may see every GPU"),
-        ("hami-specify_uuid_to_use.yaml", None),
+        ("hami-specify_uuid_to_use.yaml", "no GPU matches nvidia.com/use-gpuuuid"),
         ("time-slicing-deployment.yaml", None),
         ("kueue-gpu-job.yaml", None),
     ],

@@ -189,5 +189,5 @@ def test_the_pods_tolerations_decide_in_explain(toleration, fits):
 def test_a_request_on_a_dra_node_is_left_to_the_scheduler_from_kubernetes_1_36():
     world = World()
     world.add(gpus("a", uses_dra=True), agent=False)
-    assert explained(world, (1, 36, 0)) == (None, None, True)
+    assert explained(world, (1, 36, 0)) == (None, None, True, None)
     assert "only DRA devices" in explained(world, (1, 35, 9)).reason

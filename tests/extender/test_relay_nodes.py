@@ -1,33 +1,24 @@
 """The extender's side of a node with a relay. The tests write the relay's status themselves."""
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
 from gpupin.model import keys
 from gpupin.model.allocate.refusals import Code
-from gpupin.model.relay_status import UNKNOWN_HOLDER, RelayDevice, RelayStatus
+from gpupin.model.relay_status import UNKNOWN_HOLDER, RelayStatus
 from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.view import View
 from gpupin.settings import Mixing
-from tests.builders import GPU, SHARED, World, gpus
+from tests.builders import GPU, SHARED, World, gpus, with_relay
 
 NODE = gpus("n")
 UUIDS = NODE.uuids
 PINNED = {"reason": "pinned", "hidden": True, "pinned_by": ("pin",)}
 
 
-def report(world, devices=None, *, alive=True, replicas=1, annotations=None, **options):
-    """`devices` has what is special about each device, by position."""
-    status = RelayStatus(
-        devices=tuple(
-            RelayDevice(uuid=uuid, resource=GPU, replicas=replicas, **(devices or {}).get(at, {}))
-            for at, uuid in enumerate(UUIDS)
-        )
-    )
-    annotations = {keys.RELAY_STATUS: msgspec.json.encode(status).decode(), **(annotations or {})}
-    offers = {GPU: 4 * replicas, keys.RELAY_RESOURCE: (1, int(alive))}
-    world.add(NODE, annotations=annotations, **{"offers": offers} | options)
+def report(world, devices=None, *, replicas=1, annotations=None, **options):
+    machine = gpus("n", replicas=replicas)
+    world.add(machine, **with_relay(machine, "fence", devices, annotations) | options)
 
 
 @pytest.fixture(params=Mixing)
@@ -145,7 +136,7 @@ def test_nothing_is_bound_while_a_relay_has_no_devices_yet(world):
 def test_the_annotation_of_a_relay_that_is_gone_is_not_believed():
     world = World()
     world.run("pin", "n", pin=UUIDS[0])
-    report(world, {0: PINNED}, alive=False)
+    report(world, {0: PINNED}, offers={GPU: 4, keys.RELAY_RESOURCE: (1, 0)})
     assert code(world, gpus=1) is Code.CLOSED
 
 

@@ -7,13 +7,20 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpupin.model import device_list, keys, uuids
+from gpupin.model import assigned, device_list, keys, uuids
 from gpupin.model.free_count import free_count
 from gpupin.model.ledger import Ledger
 from gpupin.model.readings import Reading
 from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
+from gpupin.model.selector_annotations import (
+    HAMI_NOUSE_TYPE,
+    HAMI_NUMA_BIND,
+    HAMI_USE_UUID,
+    OWN,
+    read_selector,
+)
 from gpupin.settings import LedgerSettings
 from gpupin.sources import nesting, tables
 from gpupin.sources.environment import EnvVar, ListReader
@@ -84,6 +91,21 @@ def test_skipping_unrelated_variables_changes_no_value(entries):
 
 POD_ANNOTATIONS = dict.fromkeys((keys.SHARE, keys.STRATEGY, keys.NRI_ANNOTATION), texts)
 POD_ANNOTATIONS[keys.CLAIMED_PINS] = stored({"main": A})
+POD_ANNOTATIONS[keys.ADDED_LIMITS] = stored({"main": GPU})
+ASSIGNED = {"name": "main", "resource": GPU, "devices": [A], "binding": True}
+POD_ANNOTATIONS[assigned.ANNOTATION] = stored({"version": 1, "containers": [ASSIGNED]})
+SELECTOR_KEYS = (*OWN, HAMI_USE_UUID, HAMI_NOUSE_TYPE, HAMI_NUMA_BIND)
+selector_texts = texts | st.text("0123456789.eEGiBk ", max_size=30) | st.just("required")
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(st.sampled_from(SELECTOR_KEYS), selector_texts, max_size=2))
+def test_any_selector_is_read_or_refused_with_a_remedy(annotations):
+    found = verdict(pod(gpus=2, annotations=annotations))
+    assert bool(found.refusals) == bool(read_selector(annotations).problems)
+    for objection in found.objections:
+        assert objection.cause.isprintable()
+        assert len(objection.message) < 500
 
 
 @given(texts, texts, st.fixed_dictionaries({}, optional=POD_ANNOTATIONS))

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from gpupin.model import keys
 from gpupin.model.text import quoted
 from gpupin.settings import Injection, Routing
-from webhook.admission import Admission, Objection, warn
+from webhook.admission import DEFAULT_SCHEDULER, Admission, Objection, warn
 from webhook.edits import manifest
-
-DEFAULT_SCHEDULER = "default-scheduler"
 
 
 def route(admission: Admission) -> None:
@@ -17,7 +15,7 @@ def route(admission: Admission) -> None:
         manifest.require_of_node(admission.spec, "matchFields", [by_name])
 
     routing = _routing(admission)
-    if routing is Routing.DEDICATED and not _has_other_scheduler(admission):
+    if routing is Routing.DEDICATED and not admission.has_other_scheduler:
         admission.spec["schedulerName"] = keys.SCHEDULER_NAME
     elif (
         admission.injection is Injection.DRA
@@ -27,7 +25,7 @@ def route(admission: Admission) -> None:
 
     containers = admission.spec.get("containers") or []
     limit = ("resources", "limits", keys.MANAGED_RESOURCE)
-    if routing is not Routing.DEFAULT_SCHEDULER or _has_other_scheduler(admission):
+    if routing is not Routing.DEFAULT_SCHEDULER or admission.has_other_scheduler:
         for container in containers:
             manifest.erase(container, limit)
             manifest.erase(container, ("resources", "requests", keys.MANAGED_RESOURCE))
@@ -38,7 +36,7 @@ def route(admission: Admission) -> None:
 def routing_warnings(admission: Admission) -> Iterator[Objection]:
     if _needs_a_scheduler(admission) and admission.spec.get("nodeName"):
         yield warn("nodeName became node affinity, so that the pod waits if its GPUs are taken")
-    if _routing(admission) is not Routing.NONE and _has_other_scheduler(admission):
+    if _routing(admission) is not Routing.NONE and admission.has_other_scheduler:
         name = quoted(admission.spec["schedulerName"])
         yield warn(f"scheduler {name} does not ask gpupin, so it may pick a busy or pinned GPU")
 
@@ -58,9 +56,3 @@ def _routing(admission: Admission) -> Routing:
 def _needs_a_scheduler(admission: Admission) -> bool:
     """`nodeName` skips the scheduler, and the kubelet ignores the lock."""
     return bool(admission.pins and not admission.refused) or _routing(admission) is not Routing.NONE
-
-
-def _has_other_scheduler(admission: Admission) -> bool:
-    name = admission.spec.get("schedulerName") or DEFAULT_SCHEDULER
-    is_ours = name == keys.SCHEDULER_NAME and admission.settings.routing is Routing.DEDICATED
-    return name != DEFAULT_SCHEDULER and not is_ours

@@ -7,6 +7,8 @@ from webhook.admission import Admission, Objection, container, refuse, warn
 
 
 def pins_and_requests(admission: Admission) -> Iterator[Objection]:
+    if admission.pin_limits:  # gpupin assigns every container's devices
+        return
     pinning = [gpus for gpus in admission.container_gpus if gpus.pins]
     requesting = [gpus for gpus in admission.container_gpus if gpus.limits and not gpus.pins]
     for gpus in (gpus for gpus in pinning if gpus.limits):

@@ -16,7 +16,7 @@ c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' &&
 
 {{/* CEL: pod or template p asks for GPUs, or carries something that only the webhook may write. */}}
 {{- define "gpupin.cel.usesGpus" -}}
-{{- $names := list "nvidia.com/gpu" "nvidia.com/gpu.shared" "gpupin.io/managed" }}
+{{- $names := list "nvidia.com/gpu" "nvidia.com/gpu.shared" "gpupin.io/managed" "gpupin.io/relay" }}
 {{- range .Values.gpuResources }}
 {{- $names = append $names (splitList "=" . | first | trim) }}
 {{- end -}}
@@ -26,7 +26,8 @@ c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' &&
     (k in {{ toJson $names }} ||
       k.startsWith('nvidia.com/mig-')))) ||
 p.?metadata.?labels.orValue({}).exists(k, {{ include "gpupin.cel.isPinLabel" . }}) ||
-p.?metadata.?annotations.orValue({}).exists(k, {{ include "gpupin.cel.isPinAnnotation" . }}) ||
+p.?metadata.?annotations.orValue({}).exists(k, {{ include "gpupin.cel.isPinAnnotation" . }} ||
+  k in ['assigned', 'model', 'min-memory', 'one-of', 'exclude', 'nvlink'].map(n, 'gpupin.io/' + n)) ||
 p.?spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]).exists(t,
   t.?labelSelector.?matchExpressions.orValue([]).exists(e, e.key.startsWith('pin.gpupin.io/')))
 {{- end }}

@@ -24,12 +24,19 @@ def drop_unavailable(
         return {each.uuid: 1 for each in selected}
 
     found = state.resources[request.resource]
-    available = free_replicas(found, except_for=pod.demand.pins)
-    # By the whole pod's amount, since its containers hold their devices side by side.
-    if room(found, available) < dict(pod.demand.requested)[request.resource]:
-        in_the_way = (_outside_use_blocks(found.resource, each) for each in selected)
-        return refusals.too_few(request.resource, outside_use=any(in_the_way))
-    return available
+    # The whole pod's amount, since its containers hold their devices side by side.
+    needed = dict(pod.demand.requested)[request.resource]
+    free = free_replicas(found, except_for=pod.demand.pins)
+    available = {each.uuid: free[each.uuid] for each in selected if each.uuid in free}
+    if room(found, available) >= needed:
+        return available
+    # If enough are free, name the rule of the selector at which they run short.
+    for rule in request.selector.rules if room(found, free) >= needed else ():
+        free = {uuid: n for uuid, n in free.items() if rule.accepts(state.devices[uuid].device)}
+        if room(found, free) < needed:
+            return refusals.too_few_free_match(request.resource, str(rule))
+    in_the_way = (_outside_use_blocks(found.resource, each) for each in selected)
+    return refusals.too_few(request.resource, outside_use=any(in_the_way))
 
 
 def why_not_pinnable(node: Node, device: Device, namespace: str) -> Refusal | None:

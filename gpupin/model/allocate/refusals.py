@@ -9,8 +9,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpupin.model.selector_annotations import HAMI_NUMA_BIND, NVLINK
+from gpupin.model.selectors import Problem, Rule, Selector
+
 LIST_DEVICES = "List them with: gpupin gpus"
 _PIN_ANOTHER = f"Pin another device, or ask an admin. {LIST_DEVICES}"
+_SEE_FREE = "Wait, or ask for fewer. See how many would start with: gpupin free"
 _WAIT = "The pod starts when that ends."
 
 
@@ -29,6 +33,10 @@ class Code(StrEnum):
     MAY_BE_IN_USE = "may-be-in-use"
     OUTSIDE_USE = "outside-use"
     TOO_FEW = "too-few"
+    MALFORMED_SELECTOR = "malformed-selector"
+    NO_MATCH = "no-match"
+    KUBELET_MAY_PICK_OTHERS = "kubelet-may-pick-others"
+    MUST_BE_RECREATED = "must-be-recreated"
     CLOSED = "closed"
     RELAY_NOT_DONE = "relay-not-done"
     HELD_FOR_PIN = "held-for-pin"
@@ -76,6 +84,14 @@ RELAY_NOT_DONE = Refusal(
     "a relay that is restarting, or has yet to hide a GPU",
     "That takes seconds. If it lasts, run: gpupin relay status",
 )
+STARTING_PODS = Refusal(
+    Code.RELAY_NOT_DONE, "starting pods whose GPUs are not known yet", "That takes seconds."
+)
+MUST_BE_RECREATED = Refusal(
+    Code.MUST_BE_RECREATED,
+    "changed its relay mode or reservations since this pin was admitted (create the pod anew)",
+    "Delete the pod and create it again.",
+)
 
 _OF_A_DEVICE = {
     Code.LOST: ("lost", _PIN_ANOTHER),
@@ -107,8 +123,7 @@ def no_such_resource(resource: str) -> Refusal:
 
 def too_few(resource: str, *, outside_use: bool) -> Refusal:
     note = " (some are busy outside Kubernetes)" if outside_use else ""
-    remedy = "Wait, or ask for fewer. See how many would start with: gpupin free"
-    return Refusal(Code.TOO_FEW, f"too few free {resource}{note}", remedy)
+    return Refusal(Code.TOO_FEW, f"too few free {resource}{note}", _SEE_FREE)
 
 
 def closed(resource: str) -> Refusal:
@@ -124,4 +139,35 @@ def may_be_in_use(resource: str, uuid: str) -> Refusal:
         Code.MAY_BE_IN_USE,
         f"pods that asked for any {resource} and may hold {uuid}",
         "The pod starts once their GPUs are known, or they have ended.",
+    )
+
+
+def malformed_selector(problem: Problem) -> Refusal:
+    cause = f"no way to meet annotation {problem.annotation}, which {problem.cause}"
+    return Refusal(Code.MALFORMED_SELECTOR, cause, problem.remedy)
+
+
+def too_few_match(resource: str, rule: Rule) -> Refusal:
+    return Refusal(Code.NO_MATCH, f"too few {resource} that match {rule}", LIST_DEVICES)
+
+
+def too_few_free_match(resource: str, part: str) -> Refusal:
+    return Refusal(Code.TOO_FEW, f"too few free {resource} that match {part}", _SEE_FREE)
+
+
+def no_such_set(resource: str, selector: Selector) -> Refusal:
+    parts = [NVLINK] * selector.nvlink + [HAMI_NUMA_BIND] * selector.one_numa_node
+    return too_few_free_match(resource, " and ".join(parts))
+
+
+def pins_do_not_match(part: str) -> Refusal:
+    remedy = "Pin other devices, or remove that annotation."
+    return Refusal(Code.NO_MATCH, f"the pinned GPUs, but they do not match {part}", remedy)
+
+
+def kubelet_may_pick_others(part: str) -> Refusal:
+    return Refusal(
+        Code.KUBELET_MAY_PICK_OTHERS,
+        f"GPUs that may not match {part}, and no relay in mode exact to keep the pod off them",
+        "An admin can change that with: gpupin relay enable NODE --mode exact",
     )

@@ -1,5 +1,6 @@
-"""Holders that are known for certain: pins, and what a node's relay reports."""
+"""Holders that are known for certain: pins, assignments, and what a node's relay reports."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
@@ -36,11 +37,9 @@ def resources(node: Node) -> Iterator[Resource]:
 
 def holdings(facts: NodeFacts, resource: Resource) -> dict[str, Holding]:
     pinned = pins(facts.pods.values())
-    return {
-        reported.uuid: _holding(facts, reported, pinned.get(reported.uuid, ()))
-        for reported in _reported(facts.node)
-        if reported.resource == resource.name
-    }
+    reported = {each.uuid: each for each in _reported(facts.node) if each.resource == resource.name}
+    _add_assigned(reported, facts.pods.values(), resource.name)
+    return {uuid: _holding(facts, each, pinned.get(uuid, ())) for uuid, each in reported.items()}
 
 
 def shows_outside_use(holding: Holding) -> bool:
@@ -60,6 +59,18 @@ def without_holders(node: Node | None, uids: Collection[str]) -> Node | None:
 
 def _reported(node: Node | None) -> tuple[RelayDevice, ...]:
     return node.relay.devices if node and node.relay else ()
+
+
+def _add_assigned(reported: dict[str, RelayDevice], pods: Iterable[Pod], resource: str) -> None:
+    """A pod holds what it was assigned, until the relay reports what it really got."""
+    known = Counter(uid for device in reported.values() for uid in device.holders)
+    for pod in pods:
+        if pod.assigned and known[pod.uid] < dict(pod.demand.limits).get(resource, 0):
+            for uuid, replicas in pod.assigned.devices().items():
+                if device := reported.get(uuid):
+                    spare = device.replicas - len(device.holders)
+                    missing = min(spare, replicas - device.holders.count(pod.uid))
+                    reported[uuid] = replace(device, holders=device.holders + (pod.uid,) * missing)
 
 
 def _holding(facts: NodeFacts, reported: RelayDevice, pinned_by: tuple[Pod, ...]) -> Holding:

@@ -1,14 +1,17 @@
 """A row per node and resource. Figures are in units of the resource: replicas, if it has them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpupin.model.allocate.kubelet import is_closed
-from gpupin.model.allocate.refusals import Code
-from gpupin.model.devices import Load
+from gpupin.model.allocate.refusals import Code, Refusal
+from gpupin.model.allocate.select import select
+from gpupin.model.devices import DeviceState, Load
 from gpupin.model.free_count import free_count, refusal_of
 from gpupin.model.node_state import NodeState, ResourceState
 from gpupin.model.reports.view import Row, View
+from gpupin.model.requests import DeviceRequest, demand_for
 from gpupin.model.resources import Source
+from gpupin.model.selectors import ANY_DEVICE, Selector
 
 _CLOSED_BECAUSE = {
     Code.HELD_FOR_PIN: "kept for a waiting pin",
@@ -36,19 +39,30 @@ class NodeRow(Row):
     faulty: int  # reported Unhealthy by the device plugin; known only with a relay
 
 
-def node_rows(view: View) -> Iterator[NodeRow]:
+def node_rows(view: View, selector: Selector = ANY_DEVICE) -> Iterator[NodeRow]:
+    """With a selector: the resources that have such devices, and what is free of those."""
     for state in view.states():
-        for _, found in sorted(state.resources.items()):
-            yield _row(view, state, found)
+        for name, found in sorted(state.resources.items()):
+            selected = select(state, DeviceRequest(name, 1, selector))
+            if not isinstance(selected, Refusal):
+                yield _row(view, state, found, selector, selected)
+            elif selected.code is not Code.NO_MATCH:
+                yield _row(view, state, found, selector, found.devices)
 
 
-def _row(view: View, state: NodeState, found: ResourceState) -> NodeRow:
+def _row(
+    view: View,
+    state: NodeState,
+    found: ResourceState,
+    selector: Selector,
+    selected: Sequence[DeviceState],
+) -> NodeRow:
     node, resource, replicas = state.node, found.resource, found.resource.replicas
     readings = view.readings(node.name)
     sampled = [readings[d.series].sampled_at for d in resource.devices if d.series in readings]
-    models = sorted({device.model for device in resource.devices if device.model})
+    models = sorted({each.device.model for each in selected if each.device.model})
     present = [each for each in found.devices if not each.device.lost]
-    free = 0 if node.out_of_service else free_count(state, resource.name)
+    free = 0 if node.out_of_service else free_count(state, resource.name, selector)
     return NodeRow(
         name=node.name,
         resource=resource.name,
@@ -73,5 +87,5 @@ def _row(view: View, state: NodeState, found: ResourceState) -> NodeRow:
 def _why_closed(state: NodeState, found: ResourceState) -> str | None:
     if is_closed(state, found):
         return "has a pinned, reserved or cordoned GPU"
-    refusal = refusal_of(state, found.resource.name, 1)
+    refusal = refusal_of(state, demand_for(found.resource.name, 1))
     return _CLOSED_BECAUSE.get(refusal.code) if refusal else None
