@@ -2,10 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: test lint demo bench constraints
+.PHONY: test test-sandbox test-kubelet lint demo bench constraints
 
+# The tests on a real kubelet mostly wait, so they run beside the others.
 test: lint
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-sandbox test-kubelet
+endif
+
+test-sandbox: $(READY)
+	$(BIN)/pytest --ignore=tests/kubelet
+
+test-kubelet: $(READY)
+	$(BIN)/pytest tests/kubelet
 
 lint: $(READY)
 	$(BIN)/ruff check .

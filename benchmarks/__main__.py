@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks import admission, churn, placement, scale, scheduling
+from benchmarks import admission, churn, placement, relay, scale, scheduling
 
 IN_THE_TABLE = ("scheduling", "admission", "scale")
-PARTS = (*IN_THE_TABLE, "placement", "churn")
+PARTS = (*IN_THE_TABLE, "placement", "relay", "churn")
 
 
 @click.command()
@@ -27,6 +27,7 @@ def main(parts: tuple[str, ...], runs: int, tiny: bool, chart: Path | None) -> N
         admission.run,
         scale.run,
         partial(placement.run, chart=chart),
+        relay.run,
         churn.run,
     )
     for part in chosen:

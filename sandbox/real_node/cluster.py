@@ -1,7 +1,6 @@
 """The cluster with the real node, as tests and benchmarks use it from outside the namespaces."""
 
 import itertools
-import signal
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,13 +11,24 @@ from gpupin.model import keys
 from gpupin.model.relay_status import RelayDevice, RelayStatus
 from gpupin.sources.kube import Json, Kube
 from gpupin.sources.nodes import NODES
+from gpupin.sources.plugin_pods import registers_with_relay
+from gpupin.sources.pods import pods_in
 from sandbox.hardware import Machine
 from sandbox.processes import wait_for
 from sandbox.real_node.daemons import Daemon
+from sandbox.real_node.manifests import PLUGIN_NAMESPACE
 from sandbox.real_node.node import RealNode
 from sandbox.real_node.team import Team
 
-VALUES = {"webhook": {"replicas": 1}, "scheduler": {"replicas": 1}, "dashboard": {"enabled": False}}
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gpupin"
+PLUGIN_WEBHOOK = "device-plugin.gpupin.io"
+STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
+VALUES: Json = {
+    "webhook": {"replicas": 1},
+    # On a busy machine a lone scheduler would lose its lease, and restart.
+    "scheduler": {"replicas": 1, "configuration": {"leaderElection": {"leaderElect": False}}},
+    "dashboard": {"enabled": False},
+}
 
 
 class Cluster:
@@ -39,8 +49,8 @@ class Cluster:
             raise GpupinError(f"gpupin {' '.join(arguments)}: {result.stdout}{result.stderr}")
         return result.stdout
 
-    def enable_relay(self) -> str:
-        return self.gpupin("relay", "enable", self.machine.name)
+    def enable_relay(self, mode: str = keys.FENCE_MODE) -> str:
+        return self.gpupin("relay", "enable", self.machine.name, f"--mode={mode}")
 
     def disable_relay(self) -> str:
         return self.gpupin("relay", "disable", self.machine.name)
@@ -73,8 +83,40 @@ class Cluster:
     def crash(self, daemon: Daemon) -> None:
         """Kill it, and wait until the kubelet has started it again."""
         before = wait_for(f"the {daemon} to run", lambda: self.node.pid(daemon))
-        self.node.send_signal(daemon, signal.SIGKILL)
+        self.node.kill(daemon)
         wait_for(f"the {daemon} to restart", lambda: self.node.pid(daemon) not in (None, before))
+
+    def replace_plugin_pod(self) -> None:
+        before = self.node.pid("plugin")
+        self.kube.delete(pods_in(PLUGIN_NAMESPACE))
+        wait_for("a new device plugin", lambda: self.node.pid("plugin") not in (None, before))
+
+    def bypass_relay(self) -> None:
+        """Replace the plugin's pod while the webhook's entry for it fails, as in an outage."""
+
+        def send_calls_to(path: str) -> None:
+            entry = {"name": PLUGIN_WEBHOOK, "clientConfig": {"service": {"path": path}}}
+            self.kube.patch(WEBHOOKS, {"webhooks": [entry]}, STRATEGIC_MERGE_PATCH)
+
+        def is_bypassed() -> bool:
+            self.replace_plugin_pod()
+            return not any(map(registers_with_relay, self.kube.items(pods_in(PLUGIN_NAMESPACE))))
+
+        send_calls_to("/nowhere")
+        try:
+            wait_for("a device plugin that the webhook has missed", is_bypassed)
+        finally:
+            send_calls_to("/device-plugin")
+
+    def change_hardware(self, machine: Machine) -> None:
+        self.machine = machine
+        self.node.set_hardware(machine)
+        self.replace_plugin_pod()
+        labels = {keys.UUID_LABEL + uuid for uuid in machine.uuids}
+        wait_for(
+            "the agent to label the node",
+            lambda: labels <= self.kube.get(self.node_path)["metadata"]["labels"].keys(),
+        )
 
     def patch_node_metadata(self, **fields: Json) -> None:
         self.kube.patch(self.node_path, {"metadata": fields})

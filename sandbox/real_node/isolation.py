@@ -47,8 +47,8 @@ class Isolation:
     def __init__(self, directory: Path) -> None:
         self.home = directory / "home"
         self._staged = directory / "staged"
-        self._uid = _unused_uid() if os.geteuid() == 0 else None
-        self._check_host()
+        self._uid = _unused_uid_if_root()
+        check_host()
         self.home.mkdir(mode=0o700)
         self._staged.mkdir()
         if self._uid:
@@ -68,7 +68,7 @@ class Isolation:
             "PYTHONPATH": os.pathsep.join(map(str, imports)),
             "LD_LIBRARY_PATH": str(staged_prefix / "lib"),  # for libpython
         }
-        return Process([*self._launcher(), python, *arguments], log, env)
+        return Process([*_launcher(self._uid), python, *arguments], log, env)
 
     def reachable(self, folder: Path) -> Path:
         """The folder itself, or a twin of it if it is private (as root's home is) or emptied."""
@@ -83,25 +83,29 @@ class Isolation:
             Path(parent).chmod(0o755)
         return twin
 
-    def _launcher(self) -> list[str]:
-        if self._uid is None:
-            return [*UNSHARE]
-        user = (f"--reuid={self._uid}", f"--regid={self._uid}", "--clear-groups")
-        return ["setpriv", *user, "--no-new-privs", *UNSHARE]
 
-    def _check_host(self) -> None:
-        command = [*self._launcher(), "mount", "-t", "tmpfs", "tmpfs", "/run"]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=30, cwd="/")
-        if result.returncode:
-            raise NamespacesForbidden(
-                "a real kubelet runs only in an unprivileged user namespace, which this host "
-                f"forbids: {result.stderr.strip()}"
-            )
+def check_host() -> None:
+    command = [*_launcher(_unused_uid_if_root()), "mount", "-t", "tmpfs", "tmpfs", "/run"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=30, cwd="/")
+    if result.returncode:
+        raise NamespacesForbidden(
+            "a real kubelet runs only in an unprivileged user namespace, which this host "
+            f"forbids: {result.stderr.strip()}"
+        )
 
 
-def _unused_uid() -> int:
+def _unused_uid_if_root() -> int | None:
+    if os.geteuid() != 0:
+        return None
     used = {user.pw_uid for user in pwd.getpwall()}
     return random.choice([uid for uid in TEMPORARY_UIDS if uid not in used])
+
+
+def _launcher(uid: int | None) -> list[str]:
+    if uid is None:
+        return [*UNSHARE]
+    user = (f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
+    return ["setpriv", *user, "--no-new-privs", *UNSHARE]
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -1,7 +1,9 @@
 """The node and its cluster, as seen from inside the namespaces."""
 
 import json
+import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -152,8 +154,15 @@ class RealNode:
         process = self.daemons.latest.get(daemon)
         return process.pid if process and process.running else None
 
-    def send_signal(self, daemon: Daemon, number: signal.Signals) -> None:
-        self.daemons.latest[daemon].signal_all(number)
+    def kill(self, daemon: Daemon) -> None:
+        self.daemons.latest[daemon].signal_all(signal.SIGKILL)
+
+    def freeze_relay(self) -> None:
+        """Stop the process that serves the relay's socket."""
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(f"{manifests.PLUGIN_SOCKETS}/{keys.RELAY_SOCKET}")
+            pid = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+        os.kill(pid, signal.SIGSTOP)
 
     def delay_start(self, daemon: Daemon) -> None:
         """Its next container does not start until `allow_start`."""
@@ -163,8 +172,11 @@ class RealNode:
         self.daemons.may_start[daemon].set()
 
     def peak_memory_mb(self, daemon: Daemon) -> float:
-        status = Path(f"/proc/{self.pid(daemon)}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+        """With its children's. Pages that they share count twice."""
+        pid = self.pid(daemon)
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        statuses = (Path(f"/proc/{each}/status").read_text() for each in (pid, *children))
+        return sum(int(text.partition("VmHWM:")[2].split()[0]) for text in statuses) * 1024 / 1e6
 
     def stop_api_server(self) -> None:
         self._sandbox.plane.processes["kube-apiserver"].stop()

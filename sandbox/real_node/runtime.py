@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -50,6 +51,11 @@ class Container:
     def env(self) -> dict[str, str]:
         """The last value wins: the kubelet lists the plugin's variables before the pod's own."""
         return {variable.key: variable.value for variable in self.config.envs}
+
+    @property
+    def log_path(self) -> Path:
+        """Under /var/log/pods. The kubelet later deletes all that starts with this path."""
+        return Path(self.pod.config.log_directory, self.config.log_path)
 
     def describe(self) -> dict[str, Any]:
         state = cri.CONTAINER_RUNNING if self.started_at else cri.CONTAINER_CREATED
@@ -103,12 +109,9 @@ class Runtime(cri_grpc.RuntimeServiceServicer, cri_grpc.ImageServiceServicer):  
     def stop_pod(self, pod: PodSandbox) -> None:
         for container in list(self.containers.values()):
             if container.pod is pod:
-                self._stop(container, grace_seconds=0)
+                self._on_stop(container, 0)
+                self.exit(container, KILLED)
         pod.ready = False
-
-    def _stop(self, container: Container, grace_seconds: float) -> None:
-        self._on_stop(container, grace_seconds)
-        self.exit(container, KILLED)
 
     def Version(self, request: Any, context: Any) -> Any:
         return cri.VersionResponse(
@@ -144,6 +147,7 @@ class Runtime(cri_grpc.RuntimeServiceServicer, cri_grpc.ImageServiceServicer):  
 
     def CreateContainer(self, request: Any, context: Any) -> Any:
         container = Container(request.config, self.pods[request.pod_sandbox_id])
+        container.log_path.touch()
         self.containers[container.id] = container
         return cri.CreateContainerResponse(container_id=container.id)
 
@@ -158,7 +162,8 @@ class Runtime(cri_grpc.RuntimeServiceServicer, cri_grpc.ImageServiceServicer):  
 
     def StopContainer(self, request: Any, context: Any) -> Any:
         if container := self.containers.get(request.container_id):
-            self._stop(container, request.timeout)
+            self._on_stop(container, request.timeout)
+            self.exit(container, 0)
         return cri.StopContainerResponse()
 
     def RemoveContainer(self, request: Any, context: Any) -> Any:
@@ -179,6 +184,7 @@ class Runtime(cri_grpc.RuntimeServiceServicer, cri_grpc.ImageServiceServicer):  
         found = found or context.abort(grpc.StatusCode.NOT_FOUND, "")
         times = {"started_at": found.started_at, "finished_at": found.finished_at}
         status = found.describe() | times | {"exit_code": found.exit_code}
+        status["log_path"] = str(found.log_path)
         return cri.ContainerStatusResponse(status=status)
 
     def ImageStatus(self, request: Any, context: Any) -> Any:
