@@ -45,7 +45,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_every_flag_is_a_variable_and_in_the_reference():
-    reference = "".join((ROOT / "docs" / page).read_text() for page in ("reference.md", "relay.md"))
+    reference = (ROOT / "docs/reference.md").read_text()
     for command in commands():
         for option in (each for each in command.params if isinstance(each, click.Option)):
             flag = max(option.opts, key=len)

@@ -1,7 +1,7 @@
 """The ledger against a simulated node that knows the truth. Its kubelet picks devices at random,
 readings run up to 45 s late, with or without pod labels, and the ledger restarts.
 
-The assumptions that it makes are those under "Weakest assumptions" in docs/scheduling.md.
+The assumptions that it makes are those under "What the free count assumes" in docs/scheduling.md.
 """
 
 from hypothesis import settings
@@ -24,23 +24,24 @@ class Truth(RuleBasedStateMachine):
     def start(self, labels, mixing, dice):
         self.labels, self.mixing, self.dice = labels, mixing, dice
         self.world = World(NODE, mixing=mixing)
-        self.pods, self.counts, self.pins = {}, {}, {}  # all by pod name
-        self.foreign = set()
-        self.shown = set()  # the foreign devices that the ledger has had every chance to know
-        self.muddled = False  # a count has been given a device that others used
+        self.pods, self.requests, self.pins = {}, {}, {}  # all by pod name
+        self.outside = set()
+        self.stopped_at = {}  # when each device's outside use last stopped
+        self.shown = set()  # the outside use that the ledger has had every chance to know
+        self.was_shared = False  # an ordinary pod got a device that others used
         self.past = [(0, set(), {})]
         self.seen_up_to, self.serial = 0, 0
         self.world.read("n")
 
-    def counted(self):
-        return {each for devices in self.counts.values() for each in devices}
+    def requested(self):
+        return {each for devices in self.requests.values() for each in devices}
 
     def pinned(self):
         return {each for each, _ in self.pins.values()}
 
     def remember(self):
-        named = {each: name for name, devices in self.counts.items() for each in devices}
-        busy = self.foreign | self.counted() | self.pinned()
+        named = {each: name for name, devices in self.requests.items() for each in devices}
+        busy = self.outside | self.requested() | self.pinned()
         self.past.append((self.world.now, busy, named if self.labels else {}))
 
     def try_to_place(self, **fields):
@@ -55,14 +56,15 @@ class Truth(RuleBasedStateMachine):
         return pod.name if passed else None
 
     @rule(amount=st.integers(1, 3))
-    def a_count_arrives(self, amount):
+    def a_request_arrives(self, amount):
         if name := self.try_to_place(gpus=amount):
-            assert amount <= len(set(DEVICES) - self.counted() - self.shown)
+            assert amount <= len(set(DEVICES) - self.requested() - self.shown)
             assert self.mixing is Mixing.ALLOW or not self.pins
-            picked = set(self.dice.sample(sorted(set(DEVICES) - self.counted()), amount))
-            self.counts[name] = picked
-            if picked & (self.foreign | self.pinned()):
-                self.muddled = True
+            picked = set(self.dice.sample(sorted(set(DEVICES) - self.requested()), amount))
+            self.requests[name] = picked
+            may_look_busy = {each for each, at in self.stopped_at.items() if at > self.seen_up_to}
+            if picked & (self.outside | may_look_busy | self.pinned()):
+                self.was_shared = True
                 self.shown -= picked
             self.remember()
 
@@ -73,9 +75,9 @@ class Truth(RuleBasedStateMachine):
         ):
             assert all(shared and too for each, too in self.pins.values() if each == wanted)
             if self.mixing is Mixing.FORBID:
-                assert wanted not in self.counted()
+                assert wanted not in self.requested()
                 assert wanted not in self.shown
-            self.muddled |= wanted in self.counted()
+            self.was_shared |= wanted in self.requested()
             self.shown.discard(wanted)
             self.pins[name] = (wanted, shared)
             self.remember()
@@ -84,41 +86,43 @@ class Truth(RuleBasedStateMachine):
     @rule(which=st.integers(0, 10))
     def a_pod_ends(self, which):
         name = sorted(self.pods)[which % len(self.pods)]
-        for table in (self.pods, self.counts, self.pins):
+        for table in (self.pods, self.requests, self.pins):
             table.pop(name, None)
         self.world.end(name)
         self.remember()
 
-    @precondition(lambda self: self.counts)
+    @precondition(lambda self: self.requests)
     @rule(which=st.integers(0, 10), amount=st.integers(1, 6), late=st.integers(0, LAG))
     def a_job_makes_way_for_the_next(self, which, amount, late):
         self.calm_down()
-        self.a_pod_ends(sorted(self.pods).index(sorted(self.counts)[which % len(self.counts)]))
+        self.a_pod_ends(sorted(self.pods).index(sorted(self.requests)[which % len(self.requests)]))
         self.a_reading_arrives(after=1, late=late)
-        self.a_count_arrives(amount)
+        self.a_request_arrives(amount)
 
     @invariant()
     def no_more_is_offered_than_is_free(self):
-        assert self.world.free("n") <= len(set(DEVICES) - self.counted() - self.shown)
+        assert self.world.free("n") <= len(set(DEVICES) - self.requested() - self.shown)
 
     @rule(where=device, on_a_calm_node=st.booleans())
-    def foreign_load_starts(self, where, on_a_calm_node):
-        if where in self.foreign | self.counted() | self.pinned():
+    def outside_use_starts(self, where, on_a_calm_node):
+        if where in self.outside | self.requested() | self.pinned():
             return
         if on_a_calm_node:
             self.calm_down()
         self.world.wait(1)
-        self.foreign.add(where)
+        self.outside.add(where)
         self.remember()
         if on_a_calm_node:
             self.a_reading_arrives(after=1, late=0)
-            if self.labels or not self.muddled:
+            if self.labels or not self.was_shared:
                 self.shown.add(where)
 
     @rule(where=device)
-    def foreign_load_stops(self, where):
+    def outside_use_stops(self, where):
         self.world.wait(1)
-        self.foreign.discard(where)
+        if where in self.outside:
+            self.outside.remove(where)
+            self.stopped_at[where] = self.world.now
         self.shown.discard(where)
         self.remember()
 
@@ -144,12 +148,12 @@ class Truth(RuleBasedStateMachine):
         if not hasattr(self, "world"):
             return
         for where in DEVICES:
-            self.foreign_load_stops(where)
+            self.outside_use_stops(where)
         self.calm_down()
-        if self.labels or not self.muddled:
+        if self.labels or not self.was_shared:
             found = self.world.resource("n")
             assert room(found, free_replicas(found)) == len(
-                set(DEVICES) - self.counted() - self.pinned()
+                set(DEVICES) - self.requested() - self.pinned()
             )
         while self.pods:
             self.a_pod_ends(0)
