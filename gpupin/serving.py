@@ -68,8 +68,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
             log.error("%s", error)
             sys.exit(Arbiter.WORKER_BOOT_ERROR)
         _silence_failed_handshakes()
-        # Keep the imported modules out of later garbage collections, which stall every request.
-        gc.freeze()
+        _collect_garbage_less()
         log.info("listening on %s", self._options["bind"])
         return self._service.app
 
@@ -80,6 +79,14 @@ def _silence_failed_handshakes() -> None:
 
     hub = gevent.get_hub()
     hub.NOT_ERROR = (*hub.NOT_ERROR, ssl.SSLError, ConnectionError)
+
+
+def _collect_garbage_less() -> None:
+    """A full collection stalls every request."""
+    gc.freeze()  # the imported modules are never looked at again
+    # More than the objects in one answer from Prometheus, which are then freed without a
+    # collection. At Python's 700, each poll of 40,000 GPUs causes two full ones.
+    gc.set_threshold(20_000)
 
 
 def serve(build: Callable[[], Service], listen: str, *, tls: bool = False) -> None:
