@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpupin.errors import GpupinError
-from gpupin.model.keys import FENCE_MODE
+from gpupin.model.keys import RELAY_MODES
 from gpupin_cli import options, output
 from gpupin_cli.options import Flags
 
@@ -51,7 +51,10 @@ def relay() -> None:
 @relay.command()
 @click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
 @options.option(
-    "--mode", type=click.Choice([FENCE_MODE]), default=FENCE_MODE, help="What the relay enforces."
+    "--mode",
+    type=click.Choice(RELAY_MODES),
+    help="fence hides the devices that a pod may not have; exact also gives it the assigned ones. "
+    "By default a node keeps its mode, and a new one gets fence.",
 )
 @timeout
 @install_namespace
@@ -59,7 +62,7 @@ def relay() -> None:
 def enable(nodes: tuple[str, ...], **flags: Any) -> None:
     """Put the relay between the device plugin and the kubelet, one node after another.
 
-    The device plugin restarts. Running pods keep their GPUs.
+    The device plugin restarts, unless only the mode changes. Running pods keep their GPUs.
     """
     switches = _switches(_relay_nodes(flags), nodes, flags)
     for switch in switches:  # all are checked first, so that one typo changes nothing

@@ -74,18 +74,24 @@ class RelayNode:
         return status.devices if status else ()
 
     @property
+    def mode_in_force(self) -> str | None:
+        status = self.node.to_model().relay
+        return status.mode if status else None
+
+    @property
     def state(self) -> State:
         if self.mode is None and not self.plugin_uses_relay:
             return State.OFF
         if self.devices and all(d.reason != HideReason.RESTARTING for d in self.devices):
-            return State.ACTIVE
+            is_switching = self.mode in keys.RELAY_MODES and self.mode != self.mode_in_force
+            return State.WAITING if is_switching else State.ACTIVE
         if not self.relay_is_ready:
             return State.DOWN
         return State.BYPASSED if self.plugin_pod and not self.plugin_uses_relay else State.WAITING
 
     @property
     def advice(self) -> str | None:
-        if self.mode not in (None, keys.FENCE_MODE):
+        if self.mode not in (None, *keys.RELAY_MODES):
             return unknown_mode(self.name, self.mode or "")
         if self.state is State.BYPASSED:
             return (

@@ -42,8 +42,9 @@ class Switch:
                 f"has a container {' or '.join(keys.PLUGIN_CONTAINERS)}"
             )
 
-    def enable(self, mode: str) -> None:
-        self._refresh()
+    def enable(self, mode: str | None) -> None:
+        label = self._refresh().mode
+        mode = mode or (label if label in keys.RELAY_MODES else keys.FENCE_MODE)
         was_off = self._node.state is State.OFF
         if self._node.mode != mode:
             self._edit_node(labels={keys.RELAY_LABEL: mode})

@@ -49,7 +49,8 @@ class Machine:
     replicas: int = 1  # time-slicing
     mig_strategy: str = "mixed"
     uses_dra: bool = False
-    relay: bool = False  # labelled for a relay, which is in the path as soon as its pod runs
+    # Its relay's mode, or True for `fence`. The relay is in the path as soon as its pod runs.
+    relay: bool | str = False
 
     def add(self, card: Card, count: int = 1, slices: Sequence[str] = ()) -> "Machine":
         memory = {profile.name: profile.memory_mib for profile in card.profiles}
@@ -101,7 +102,7 @@ class Machine:
         }
         labels = {"kubernetes.io/hostname": self.name, **self.labels}
         if self.relay:
-            labels[keys.RELAY_LABEL] = keys.FENCE_MODE
+            labels[keys.RELAY_LABEL] = keys.FENCE_MODE if self.relay is True else self.relay
         if self.gpus:
             labels["nvidia.com/gpu.present"] = "true"
             labels["nvidia.com/mig.strategy"] = self.mig_strategy

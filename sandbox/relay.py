@@ -9,10 +9,13 @@ from collections.abc import Callable, Collection, Iterable
 
 from gpupin.errors import ApiError
 from gpupin.model import keys
+from gpupin.model.requests import Role
 from gpupin.sources.kube import Kube
 from gpupin.sources.nodes import NODES
 from gpupin.sources.pods import WirePod
+from node_agent.relay import admission
 from node_agent.relay.cluster import Cluster, bound_pod
+from node_agent.relay.endpoints import IDENTIFY_ASSIGNED_SECONDS, MARKER_UNITS
 from node_agent.relay.fence import Fence
 from node_agent.relay.holders import Replica
 from node_agent.relay.shared import SharedFence
@@ -71,25 +74,40 @@ class SimulatedRelay:
     def admit(self, wire: WirePod) -> list[str] | None:
         """The UUIDs that the kubelet books for the pod, or None if it rejects the pod."""
         pod = bound_pod(wire, admitted=False)
-        self._shared.wait_for(lambda fence: pod.uid in fence.holders.pods, seconds=0.5)
+        self._shared.wait_for(
+            lambda fence: pod.uid in fence.holders.pods,
+            IDENTIFY_ASSIGNED_SECONDS if pod.limits else 0,
+        )
         with self._shared.edit() as fence:
-            now, booked = time.monotonic(), self._listing.setdefault(pod.ref, set())
-            for resource, amount in pod.limits.items():
-                fence.holders.listed(self._snapshot(), now)
-                unbooked = set(fence.kubelet_healthy).difference(*self._listing.values())
-                available = [replica for replica in unbooked if replica.resource == resource]
-                if len(available) < amount:
-                    del self._listing[pod.ref]
-                    return None
-                admitting = fence.holders.being_admitted(resource)
-                picked, possible = fence.shortlist(available, amount, admitting, now)
-                picked += random.sample(possible, amount - len(picked))
-                if any(fence.refusal(replica, admitting, now) for replica in picked):
-                    del self._listing[pod.ref]
-                    return None
-                fence.holders.allocated(picked, now)
-                booked.update(picked)
+            booked = self._listing.setdefault(pod.ref, set())
+            reusable: set[Replica] = set()  # what init containers have had
+            for container in wire.container_gpus():
+                for resource, amount in container.limits.items():
+                    reused = [replica for replica in reusable if replica.resource == resource]
+                    picked = self._allocate(fence, resource, amount, reused[:amount])
+                    if picked is None:
+                        del self._listing[pod.ref]
+                        fence.holders.pods.pop(pod.uid, None)  # a real one waits to hear of that
+                        return None
+                    booked |= picked
+                    is_init = container.role is Role.INIT
+                    reusable = reusable | picked if is_init else reusable - picked
             return [replica.uuid for replica in booked]
+
+    def _allocate(
+        self, fence: Fence, resource: str, amount: int, reused: list[Replica]
+    ) -> set[Replica] | None:
+        """The kubelet's two calls for one container."""
+        now, needed = time.monotonic(), amount - len(reused)
+        fence.holders.listed(self._snapshot(), now)
+        unbooked = set(fence.kubelet_healthy).difference(*self._listing.values())
+        available = [replica for replica in unbooked if replica.resource == resource]
+        if len(available) < needed:
+            return None
+        pod = fence.holders.being_admitted(resource, reused)
+        certain, possible = admission.shortlist(fence, available, needed, pod, now)
+        picked = reused + certain + random.sample(possible, needed - len(certain))
+        return None if admission.allocate(fence, picked, pod, now) else set(picked)
 
     def release(self, ref: str) -> None:
         with self._shared.edit():
@@ -126,7 +144,7 @@ class SimulatedRelay:
         amounts = {
             r.resource: sum(h.resource == r.resource for h in healthy) for r in self._replicas
         }
-        amounts[keys.RELAY_RESOURCE] = 1
+        amounts[keys.RELAY_RESOURCE] = MARKER_UNITS
         if self._cluster.status_is_published and amounts != self._allocatable:
             set_allocatable(self._kube, self._machine, amounts)
             self._allocatable = amounts
@@ -135,7 +153,7 @@ class SimulatedRelay:
 def set_allocatable(kube: Kube, machine: Machine, amounts: dict[str, int]) -> None:
     """The kubelet keeps a resource in `capacity` for minutes after its plugin has gone."""
     allocatable = {resource: str(amount) for resource, amount in amounts.items()}
-    status = {"capacity": {keys.RELAY_RESOURCE: "1"}, "allocatable": allocatable}
+    status = {"capacity": {keys.RELAY_RESOURCE: str(MARKER_UNITS)}, "allocatable": allocatable}
     kube.patch(f"{NODES}/{machine.name}/status", {"status": status})
 
 

@@ -15,7 +15,7 @@ def point_at_relay(pod: Json, nodes: Mapping[str, Node]) -> Verdict:
     edited = deepcopy(pod)
     container, node = plugin_container(edited), nodes.get(target_node(pod) or "")
     socket = container and relay_socket(container)
-    has_relay = node is not None and node.labels.get(keys.RELAY_LABEL) == keys.FENCE_MODE
+    has_relay = node is not None and node.labels.get(keys.RELAY_LABEL) in keys.RELAY_MODES
     if not (container and socket and has_relay):
         return Verdict()
     others = [v for v in container.get("env") or () if v["name"] != keys.KUBELET_SOCKET]

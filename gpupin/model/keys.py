@@ -8,6 +8,7 @@ RESERVED = "gpupin.io/reserved"
 RELAY_LABEL = "gpupin.io/relay"  # its value is the relay's mode
 FENCE_MODE = "fence"
 EXACT_MODE = "exact"
+RELAY_MODES = (FENCE_MODE, EXACT_MODE)
 RELAY_RESOURCE = "gpupin.io/relay"  # allocatable only while the device plugin is behind the relay
 RELAY_STATUS = "gpupin.io/relay-status"
 RELAY_SOCKET = "gpupin.sock"  # in the kubelet's device-plugins folder

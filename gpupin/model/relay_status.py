@@ -53,6 +53,6 @@ class RelayStatus(Struct, frozen=True, kw_only=True, gc=False):
 
 def unknown_mode(node: str, mode: str) -> str:
     return (
-        f"node {node} has {quoted(mode)} in its label {keys.RELAY_LABEL}, but the only mode is "
-        f"{keys.FENCE_MODE}. Run: gpupin relay enable {node} --mode {keys.FENCE_MODE}"
+        f"node {node} has {quoted(mode)} in its label {keys.RELAY_LABEL}, but the modes are "
+        f"{' and '.join(keys.RELAY_MODES)}. Run: gpupin relay enable {node} --mode MODE"
     )

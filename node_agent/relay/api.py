@@ -47,7 +47,7 @@ Options = _message("Options", pre_start_required=bool, get_preferred_allocation_
 RegisterRequest = _message(
     "RegisterRequest", version=str, endpoint=str, resource_name=str, options=Options
 )
-Device = _message("Device", id=str, health=str)
+Device = _message("Device", id=str, health=str, topology=_message("Topology"))
 DeviceList = _message("DeviceList", devices=[Device])
 Choice = _message("Choice", available=[str], must_include=[str], size=int)
 PreferenceRequest = _message("PreferenceRequest", containers=[Choice])

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from gpupin.model import keys
+from gpupin.model import assigned, keys
 from gpupin.model.relay_status import unknown_mode
 from gpupin.sources.kube import Kube
 from gpupin.sources.nodes import NODES, WireNode
@@ -42,6 +42,7 @@ def bound_pod(pod: WirePod, *, admitted: bool) -> BoundPod:
         dict(demand.limits),
         limits_are_for_pins=not demand.requested,
         admitted=admitted,
+        assigned=assigned.decode(pod.annotations.get(assigned.ANNOTATION)),
     )
 
 
@@ -110,11 +111,12 @@ class Cluster:
 
     def _put_node(self, node: WireNode) -> None:
         mode = node.labels.get(keys.RELAY_LABEL, keys.FENCE_MODE)
-        problem = None if mode == keys.FENCE_MODE else unknown_mode(node.key, mode)
+        problem = None if mode in keys.RELAY_MODES else unknown_mode(node.key, mode)
         if problem and problem != self.label_problem:
             log.warning("%s", problem)
         self.label_problem = problem
         with self._shared.edit() as fence:
+            fence.wanted_mode = keys.FENCE_MODE if problem else mode
             fence.restrict(restrictions_of(node))
             self._annotation = node.annotations.get(keys.RELAY_STATUS)
         self._loaded.add(NODES)

@@ -12,17 +12,21 @@ from prometheus_client import Counter
 
 from gpupin.errors import GpupinError
 from gpupin.model import keys
-from node_agent.relay import api
+from node_agent.relay import admission, api
 from node_agent.relay.fence import Fence
 from node_agent.relay.holders import BoundPod, Replica
 from node_agent.relay.kubelet import Kubelet
-from node_agent.relay.plugin import Plugin
+from node_agent.relay.plugin import RESTART_SECONDS, Plugin
 from node_agent.relay.shared import SharedFence
 
 log = logging.getLogger(__name__)
 
 # The kubelet can hear of a pod before the relay does, and lists a pod that it has just rejected.
 IDENTIFY_SECONDS = 0.5
+# Longer for a pod that may have an assignment, since that one is refused if it stays unknown.
+IDENTIFY_ASSIGNED_SECONDS = 5
+# Each pin that the plugin delivers takes one. A node has at most 16 GPUs of 7 slices.
+MARKER_UNITS = 256
 STREAM_CHECK_SECONDS = 1
 # The kubelet takes in a report in 0.2 s.
 IGNORED_SECONDS = 10
@@ -79,6 +83,13 @@ class Endpoint(ABC):
             if (devices := self._shared.read(self._devices)) not in (None, sent):
                 sent = devices
                 yield api.DeviceList(devices=devices).SerializeToString()
+                self._note_numa_hints(devices or [])
+
+    def _note_numa_hints(self, sent: list[api.Message]) -> None:
+        with self._shared.edit() as fence:
+            fence.kubelet_has_numa.discard(self.resource)
+            if any(device.HasField("topology") for device in sent):
+                fence.kubelet_has_numa.add(self.resource)
 
     def _set_watched(self, watched: bool) -> None:
         with self._shared.edit():
@@ -86,11 +97,15 @@ class Endpoint(ABC):
 
 
 class Marker(Endpoint):
-    """A dead relay cannot take back its annotation, but the kubelet takes this off the Node."""
+    """A dead relay cannot take back its annotation, but the kubelet takes this off the Node.
 
-    def __init__(self, shared: SharedFence, kubelet: Kubelet) -> None:
+    A pin that the plugin delivers has a limit on it, and so is admitted only through the relay.
+    """
+
+    def __init__(self, shared: SharedFence, kubelet: Kubelet, is_ready: Callable[[], bool]) -> None:
         super().__init__(keys.RELAY_RESOURCE, shared, kubelet)
         self.healthy = False
+        self._is_ready = is_ready
 
     def _options(self) -> api.Message:
         return api.Options()
@@ -99,10 +114,17 @@ class Marker(Endpoint):
         return {"Allocate": self._allocate}
 
     def _devices(self, fence: Fence) -> list[api.Message]:
-        return [api.Device(id="relay", health=api.HEALTHY if self.healthy else api.UNHEALTHY)]
+        """Held units turn Unhealthy with the rest, or the resource would stay allocatable."""
+        health = api.HEALTHY if self.healthy else api.UNHEALTHY
+        return [api.Device(id=f"relay-{unit}", health=health) for unit in range(MARKER_UNITS)]
 
     def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         """An empty item for each container."""
+        # For some seconds, a plugin that bypasses the relay looks like one that restarts.
+        self._shared.wait_for(lambda fence: self._is_ready() or not self.healthy, RESTART_SECONDS)
+        if not self._is_ready():
+            message = "gpupin: the device plugin is not behind the relay. See: gpupin relay status"
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
         containers = [api.DeviceIds() for _ in api.Allocation.FromString(request).containers]
         return bytes(api.Allocation(containers=containers).SerializeToString())
 
@@ -143,10 +165,12 @@ class Relayed(Endpoint):
     def _devices(self, fence: Fence) -> list[api.Message] | None:
         if not self.plugin.connected:  # if it went to the kubelet, a report would replace its own
             return None
-        devices = api.DeviceList(devices=self.plugin.devices).devices  # a copy, with NUMA hints
+        devices = api.DeviceList(devices=self.plugin.devices).devices  # a copy
         for device in devices:
             shown = Replica(self.resource, device.id) in fence.healthy
             device.health = api.HEALTHY if shown else api.UNHEALTHY
+            if fence.expects_assignments:  # the Topology Manager would overrule them
+                device.ClearField("topology")
         return list(devices)
 
     def _prefer(self, request: bytes, context: grpc.ServicerContext) -> bytes:
@@ -161,7 +185,7 @@ class Relayed(Endpoint):
         available = [Replica(self.resource, id) for id in choice.available if id not in given]
         amount = choice.size - len(given)
         certain, possible = self._shared.read(
-            lambda fence: fence.shortlist(available, amount, pod, time.monotonic())
+            lambda fence: admission.shortlist(fence, available, amount, pod, time.monotonic())
         )
         required = given + [replica.id for replica in certain]
         allowed = required + [replica.id for replica in possible]
@@ -181,23 +205,21 @@ class Relayed(Endpoint):
         replicas = [Replica(self.resource, id) for container in containers for id in container.ids]
         pod = self._pod_being_admitted(reused=replicas)
         with self._shared.edit() as fence:
-            now = time.monotonic()
-            for replica in replicas:
-                if reason := fence.refusal(replica, pod, now):
-                    self._refusals.labels(reason).inc()
-                    message = f"gpupin: {replica.uuid} is not available ({reason})"
-                    log.warning("refused %s: %s", pod.ref if pod else "a pod", message)
-                    context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
-            fence.holders.allocated(replicas, now)
+            refusal = admission.allocate(fence, replicas, pod, time.monotonic())
+        if refusal:
+            self._refusals.labels(refusal.reason).inc()
+            log.warning("refused %s: %s", pod.ref if pod else "a pod", refusal.message)
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpupin: {refusal.message}")
         return self._forward("Allocate", request, context)
 
     def _pod_being_admitted(self, reused: list[Replica] | None = None) -> BoundPod | None:
         """Once the relay has seen this pod, it has seen every pin that was bound before it."""
         with self._shared.edit() as fence, contextlib.suppress(GpupinError):
             self._kubelet.update_holders(fence)
+        is_patient = self._shared.read(lambda fence: fence.expects_assignments)
         return self._shared.wait_for(
             lambda fence: fence.holders.being_admitted(self.resource, reused or ()),
-            IDENTIFY_SECONDS,
+            IDENTIFY_ASSIGNED_SECONDS if is_patient else IDENTIFY_SECONDS,
         )
 
     def _forward(self, method: str, request: bytes, context: grpc.ServicerContext) -> bytes:

@@ -1,4 +1,4 @@
-"""Mode `fence`: which devices the kubelet is shown, which it should pick, and what to publish.
+"""The fence, in either mode: which devices the kubelet is shown, and what to publish.
 
 Tell it what has changed, call `decide`, and read the outcome. Time is an argument, in seconds.
 """
@@ -8,7 +8,9 @@ from collections.abc import Collection, Mapping, Set
 
 from msgspec import Struct
 
+from gpupin.model import keys
 from gpupin.model.relay_status import UNKNOWN_HOLDER, HideReason, RelayDevice, RelayStatus
+from node_agent.relay.assignments import Assignments, is_assigned
 from node_agent.relay.faults import Faults
 from node_agent.relay.holders import BoundPod, Holder, Holders, Replica
 from node_agent.relay.outside_use import OutsideUse
@@ -50,16 +52,28 @@ class _Closed(Struct):
 class Fence:
     def __init__(self) -> None:
         self.holders = Holders()
+        self.assignments = Assignments(self.holders)
         self.faults = Faults()
         self.outside_use = OutsideUse()
+        self.wanted_mode = keys.FENCE_MODE
         self.paused = True  # pods that are bound now could not be admitted
         self.healthy: set[Replica] = set()  # what the kubelet is to be told
         self.kubelet_healthy: Set[Replica] = set()  # what it believes
+        # Also for a moment after mode `exact`, while pods with an assignment are on their way.
+        self.expects_assignments = False
+        # The resources that were last sent with NUMA hints, by which it could overrule the relay.
+        self.kubelet_has_numa: set[str] = set()
+        self._last_shown_exact = float("-inf")
         self._offered: dict[str, list[Replica]] = {}
         self._restrictions = Restrictions()
         self._closed: dict[str, _Closed] = {}
         self._published = RelayStatus()
         self._last_shown_in_use: dict[str, float] = {}
+
+    @property
+    def mode(self) -> str:
+        """The one in force."""
+        return keys.FENCE_MODE if self.kubelet_has_numa else self.wanted_mode
 
     def offer(self, resource: str, health: Mapping[str, bool]) -> None:
         """Take in the plugin's devices, by ID."""
@@ -68,6 +82,7 @@ class Fence:
 
     def withdraw(self, resource: str) -> None:
         self._offered.pop(resource, None)
+        self.kubelet_has_numa.discard(resource)
         self.faults.plugin_stopped(resource)
 
     def restrict(self, restrictions: Restrictions) -> None:
@@ -88,43 +103,31 @@ class Fence:
         for device in self._published.devices:
             if device.holders or device.pinned_by:
                 self._last_shown_in_use[device.uuid] = now
+        if keys.EXACT_MODE in (self.wanted_mode, self._published.mode):
+            self._last_shown_exact = now
+        was_exact = now - self._last_shown_exact < GRACE_SECONDS
+        self.expects_assignments = was_exact or bool(self.assignments.waiting_pods())
         self._close_devices(now)
         self.healthy = {
             replica for resource in self._offered for replica in self._shown(resource, held, now)
         }
 
-    def shortlist(
-        self, available: Collection[Replica], amount: int, pod: BoundPod | None, now: float
-    ) -> tuple[list[Replica], list[Replica]]:
-        """The replicas that a container must get, and those that the plugin may pick from."""
+    def is_closed(self, replica: Replica) -> bool:
+        return replica.uuid in self._closed
+
+    def was_just_released(self, replica: Replica, now: float) -> bool:
+        """A pin may be waiting for it, and the extender has yet to learn that it is free."""
         held = self.holders.held()
-        in_use = {replica.uuid for replica in held}
-
-        def rank(replica: Replica) -> int:
-            if self.refusal(replica, pod, now):
-                return 4
-            if _is_own(replica, pod):
-                return 0
-            if replica.uuid in self._closed:
-                return 3
-            # A pin may be waiting for it, and the extender has yet to learn that it is free.
-            shown_in_use = self._last_shown_in_use.get(replica.uuid, float("-inf"))
-            just_released = replica.uuid not in in_use and now - shown_in_use < GRACE_SECONDS
-            return 2 if just_released or replica in held else 1
-
-        ranks = {replica: rank(replica) for replica in available}
-        worst_needed = max(sorted(ranks.values())[:amount], default=0)
-        return (
-            [replica for replica in available if ranks[replica] < worst_needed],
-            [replica for replica in available if ranks[replica] == worst_needed],
-        )
+        if any(other.uuid == replica.uuid for other in held):
+            return replica in held
+        return now - self._last_shown_in_use.get(replica.uuid, float("-inf")) < GRACE_SECONDS
 
     def refusal(self, replica: Replica, pod: BoundPod | None, now: float) -> str | None:
-        """Why the pod must not have it. This fails the pod for good, so it is the last guard."""
+        """Why the device is closed to the pod, if it is."""
         closed, held = self._closed.get(replica.uuid), self.holders.held()
         if replica.uuid in self.faults.uuids:
             return "faulty"
-        if closed is None or _is_own(replica, pod):
+        if closed is None or (pod and self._is_meant_for(replica, pod)):
             return None
         if pod and held.get(replica) == pod.uid:  # its init container has had it already
             return None
@@ -161,7 +164,8 @@ class Fence:
                 faulty=faulty,
             )
 
-        return RelayStatus(devices=tuple(describe(*device) for device in sorted(devices.items())))
+        described = tuple(describe(*device) for device in sorted(devices.items()))
+        return RelayStatus(mode=self.mode, devices=described)
 
     def memory(self) -> Memory:
         return Memory(
@@ -202,7 +206,7 @@ class Fence:
 
     def _shown(self, resource: str, held: Collection[Replica], now: float) -> list[Replica]:
         """The replicas to report Healthy."""
-        for_pins = self._kept_for_pins(resource, held)
+        needed = {*self._kept_for_pins(resource, held), *self._kept_for_assigned(resource, held)}
         taken, free, owed = [], [], []
         for replica in self._offered[resource]:
             closed = self._closed.get(replica.uuid)
@@ -210,7 +214,7 @@ class Fence:
                 continue
             if replica in held:  # if Unhealthy, it would count twice, and fail its pod at a reboot
                 taken.append(replica)
-            elif closed is None or replica in for_pins:
+            elif closed is None or replica in needed:
                 free.append(replica)
             elif replica not in self.healthy:  # once hidden, it stays so
                 continue
@@ -225,14 +229,21 @@ class Fence:
         """A pin with a limit of its own is admitted only if the kubelet has a device for it."""
         kept: list[Replica] = []
         for pod in self._unadmitted():
-            own = [r for r in self._offered.get(resource, ()) if _is_own(r, pod)]
+            own = [r for r in self._offered.get(resource, ()) if pod.has_limit_for(r)]
             unclaimed = [r for r in own if r not in held and r not in kept]
             kept += unclaimed[: self.holders.awaited(pod, resource)]
         return kept
 
+    def _kept_for_assigned(self, resource: str, held: Collection[Replica]) -> list[Replica]:
+        kept = self.assignments.kept(r for r in self._offered[resource] if r not in held)
+        waiting = self.assignments.waiting_pods()
+        return [r for r in kept if any(self._is_meant_for(r, pod) for pod in waiting)]
+
+    def _is_meant_for(self, replica: Replica, pod: BoundPod) -> bool:
+        """An assignment stands if its device closes afterwards, unless another pod pins that."""
+        if pod.has_limit_for(replica):
+            return True
+        return is_assigned(replica, pod) and set(self._pins().get(replica.uuid, ())) <= {pod.uid}
+
     def _unadmitted(self) -> list[BoundPod]:
         return [pod for pod in self.holders.pods.values() if pod.limits and not pod.admitted]
-
-
-def _is_own(replica: Replica, pod: BoundPod | None) -> bool:
-    return pod is not None and pod.limits_are_for_pins and replica.uuid in pod.pins

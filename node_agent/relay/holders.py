@@ -5,10 +5,11 @@ starts empty after a reboot. So holders are remembered until their pods end, and
 is matched to the pod that was being admitted.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
+
+from gpupin.model.assigned import Assigned
 
 # Far longer than a pod takes to reach the relay's watch.
 MATCH_SECONDS = 30
@@ -32,6 +33,11 @@ class BoundPod(Struct, frozen=True):
     limits: Mapping[str, int] = {}  # the most that its containers hold at once
     limits_are_for_pins: bool = False  # only containers that pin have a limit
     admitted: bool = False
+    assigned: Assigned | None = None
+
+    def has_limit_for(self, replica: Replica) -> bool:
+        """Whether it pins the device, and its limit is sure to be meant for that."""
+        return self.limits_are_for_pins and replica.uuid in self.pins
 
 
 class Holder(Struct, frozen=True):
@@ -59,12 +65,14 @@ class Holders:
         unmatched = {replica: None for call in self._unmatched for replica in call.replicas}
         return {replica: holder.uid for replica, holder in self.known.items()} | unmatched
 
+    def held_by(self, pod: BoundPod, resource: str) -> list[Replica]:
+        return [r for r, by in self.known.items() if by.uid == pod.uid and r.resource == resource]
+
     def awaited(self, pod: BoundPod, resource: str) -> int:
         """How many replicas the kubelet has yet to give the pod."""
         if resource not in pod.limits:
             return 0
-        has = Counter(r.resource for r, holder in self.known.items() if holder.uid == pod.uid)
-        return max(0, pod.limits[resource] - has[resource])
+        return max(0, pod.limits[resource] - len(self.held_by(pod, resource)))
 
     def being_admitted(self, resource: str, replicas: Iterable[Replica] = ()) -> BoundPod | None:
         """The kubelet admits one pod at a time, and lists it from the moment that it starts to.
@@ -81,12 +89,17 @@ class Holders:
         ended = any(holder.uid not in self.pods for holder in self.known.values())
         return ended or bool(self._unmatched)
 
-    def allocated(self, replicas: Collection[Replica], now: float) -> None:
+    def allocated(
+        self, replicas: Collection[Replica], now: float, pod: BoundPod | None = None
+    ) -> None:
         for replica in replicas:
             self.known.pop(replica, None)
         for call in self._unmatched:
             call.replicas.difference_update(replicas)
-        self._unmatched.append(_Allocation(set(replicas), self._candidates(), now))
+        if pod:
+            self.known |= dict.fromkeys(replicas, Holder(pod.ref, pod.uid))
+        else:
+            self._unmatched.append(_Allocation(set(replicas), self._candidates(), now))
 
     def listed(self, listing: Mapping[str, Collection[Replica]], now: float) -> None:
         """Take in the kubelet's list: each of its pods, with the replicas that it holds."""

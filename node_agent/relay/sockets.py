@@ -26,7 +26,7 @@ class Sockets:
         self._socket = kubelet.plugins / keys.RELAY_SOCKET
         self._server: grpc.Server | None = None
         self._kubelet_instance: object = None
-        self._marker = Marker(shared, kubelet)
+        self._marker = Marker(shared, kubelet, lambda: self.ready_for_pods)
         self._relayed: dict[str, Relayed] = {}
 
     @property

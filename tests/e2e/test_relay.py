@@ -121,9 +121,9 @@ def test_a_webhook_without_the_route_lets_the_plugin_start_and_enable_undoes_its
     assert (result.exit_code, "webhook did not set KUBELET_SOCKET" in result.stderr) == (1, True)
     assert status_of(cluster, machine)["state"] == "off"
 
-    cluster.patch_node(machine, {"metadata": {"labels": {keys.RELAY_LABEL: "exact"}}}, {})
+    cluster.patch_node(machine, {"metadata": {"labels": {keys.RELAY_LABEL: "exakt"}}}, {})
     wait_for("a relay", lambda: status_of(cluster, machine)["state"] == "bypassed")
-    assert "the only mode is fence" in cluster.gpupin("relay", "status").stderr
+    assert "the modes are fence and exact" in cluster.gpupin("relay", "status").stderr
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_webhook_without_the_route_lets_the_plugin_start_and_enable_undoes_its
     [
         ("enable gpu-a nowhere", 'there is no node "nowhere"'),
         ("enable gpu-a", "device plugin does not run on gpu-a"),
-        ("enable gpu-a --mode exact", "'exact' is not 'fence'"),
+        ("enable gpu-a --mode exakt", "'exakt' is not one of 'fence', 'exact'"),
         ("enable gpu-a --install-namespace default", "has no DaemonSet gpupin-relay"),
         ("disable", "Name the nodes, or pass --all-nodes"),
     ],

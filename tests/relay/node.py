@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from gpupin.model import keys
+from node_agent.relay import admission
 from node_agent.relay.fence import Fence, Restrictions
 from node_agent.relay.holders import BoundPod, Replica
 
@@ -94,5 +95,5 @@ class Node:
     def shortlist(self, amount, pod=None):
         taken = {replica for replicas in self.listing.values() for replica in replicas}
         available = sorted(self.fence.kubelet_healthy - taken)
-        lists = self.fence.shortlist(available, amount, pod, self.now)
+        lists = admission.shortlist(self.fence, available, amount, pod, self.now)
         return tuple([replica.id for replica in each] for each in lists)

@@ -19,7 +19,7 @@ from node_agent.relay.sockets import Sockets
 from sandbox.processes import wait_for
 from tests.relay.node import GPU, GPUS, A, B, C, D
 
-NUMA_HINT = b"\x1a\x04\x0a\x02\x08\x01"  # topology {nodes {ID: 1}}, which `api` does not declare
+NUMA_HINT = b"\x1a\x04\x0a\x02\x08\x01"  # topology {nodes {ID: 1}}
 REPLY = b"\x0a\x05\x2a\x03cdi"
 
 
