@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+KUBELETS ?= 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 
-.PHONY: test test-sandbox test-kubelet lint demo bench constraints
+.PHONY: test test-sandbox test-kubelet test-kubelet-versions lint demo bench constraints
 
 # The tests on a real kubelet mostly wait, so they run beside the others.
 test: lint
@@ -17,6 +18,12 @@ test-sandbox: $(READY)
 
 test-kubelet: $(READY)
 	$(BIN)/pytest tests/kubelet
+
+# Mode exact rests on what kubelets do, not on what they promise, so it is tested on each.
+test-kubelet-versions: $(KUBELETS:%=test-exact-on-%)
+
+test-exact-on-%: $(READY)
+	GPUPIN_SANDBOX_KUBERNETES=$* $(BIN)/pytest tests/kubelet/test_exact.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -55,6 +55,10 @@ class Cluster:
     def disable_relay(self) -> str:
         return self.gpupin("relay", "disable", self.machine.name)
 
+    def relay_mode(self) -> str | None:
+        labels: dict[str, str] = self.kube.get(self.node_path)["metadata"]["labels"]
+        return labels.get(keys.RELAY_LABEL)
+
     def relay_status(self) -> dict[str, RelayDevice]:
         """What the relay has published on the Node, by UUID."""
         text = self.kube.get(self.node_path)["metadata"]["annotations"].get(keys.RELAY_STATUS, "{}")

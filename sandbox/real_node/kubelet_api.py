@@ -34,6 +34,9 @@ MESSAGES = {
     "Allocation": {"envs": "[]Variable"},
     "Allocations": {"containers": "[]Allocation"},
     "ResourceDevices": {"resource_name": "string", "ids": "[]string"},
+    "ContainerResources": {"name": "string", "devices": "[]ResourceDevices"},
+    "PodResources": {"name": "string", "namespace": "string", "containers": "[]ContainerResources"},
+    "PodResourcesList": {"pods": "[]PodResources"},
     "Allocatable": {"devices": "[]ResourceDevices"},
 }
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
+from prometheus_client.parser import text_string_to_metric_families
 
 from gpupin.background import repeat
 from gpupin.errors import GpupinError
@@ -19,7 +20,7 @@ from gpupin.sources.kube import Json
 from gpupin.sources.nodes import NODES
 from sandbox.cluster import Sandbox
 from sandbox.hardware import Machine
-from sandbox.processes import Process
+from sandbox.processes import Process, fetch
 from sandbox.real_node import manifests
 from sandbox.real_node.daemons import BY_CONTAINER_NAME, Daemon, Daemons
 from sandbox.real_node.driver import Driver
@@ -57,6 +58,7 @@ class RealNode:
     def __init__(self, sandbox: Sandbox, machine: Machine, nvml: Path) -> None:
         self._sandbox, self._machine = sandbox, machine
         self._outside_use: list[str] = []
+        self._unseen_by_nvml: list[str] = []
         self._driver = Driver(sandbox.directory / "driver", nvml)
         self._driver_lock = threading.Lock()
         self.daemons = Daemons(sandbox.plane, self._driver, lambda *end: self._runtime.exit(*end))
@@ -77,15 +79,23 @@ class RealNode:
 
     def healthy_devices(self) -> dict[str, set[str]]:
         """The kubelet's own list of device IDs, by resource. The Node object lags behind it."""
-        method = "/v1.PodResourcesLister/GetAllocatableResources"
-        try:
-            answer = call(POD_RESOURCES, method, b"", timeout=5)
-        except grpc.RpcError as error:
-            raise GpupinError(f"the kubelet does not answer: {error.code()}") from error
+        answer = _ask_kubelet("GetAllocatableResources")
         found: dict[str, set[str]] = {}
         for devices in decode("Allocatable", answer).devices:
             found.setdefault(devices.resource_name, set()).update(devices.ids)
         return found
+
+    def listed_devices(self, namespace: str, pod: str) -> set[str]:
+        """The pod's GPUs in the pod-resources list, from which dcgm-exporter names pods."""
+        return {
+            device_id
+            for each in decode("PodResourcesList", _ask_kubelet("List")).pods
+            if (each.namespace, each.name) == (namespace, pod)
+            for container in each.containers
+            for devices in container.devices
+            if keys.is_gpu_resource(devices.resource_name)
+            for device_id in devices.ids
+        }
 
     def runs(self) -> list[Run]:
         return [_as_run(container) for container in self._workloads()]
@@ -103,8 +113,9 @@ class RealNode:
         labels = machine.node()["metadata"]["labels"]
         self._sandbox.kube.patch(f"{NODES}/{machine.name}", {"metadata": {"labels": labels}})
 
-    def set_outside_use(self, uuids: list[str]) -> None:
-        self._outside_use = uuids
+    def set_outside_use(self, uuids: list[str], *, seen_by_nvml: bool = True) -> None:
+        """Prometheus always sees it."""
+        self._outside_use, self._unseen_by_nvml = uuids, [] if seen_by_nvml else uuids
         self._update_driver()
 
     def raise_xid(self, uuid: str) -> None:
@@ -118,7 +129,8 @@ class RealNode:
 
     def _update_driver(self) -> None:
         with self._driver_lock:
-            self._driver.show(self._machine, dict.fromkeys(self._activity(), BUSY_PERCENT))
+            busy = self._activity().keys() - self._unseen_by_nvml
+            self._driver.show(self._machine, dict.fromkeys(busy, BUSY_PERCENT))
 
     # The processes
 
@@ -185,6 +197,14 @@ class RealNode:
         self._sandbox.plane.processes["kube-apiserver"].start()
         self._sandbox.plane.wait_for_api()
 
+    def extender_metric(self, name: str) -> float:
+        """Summed over its series."""
+        page = fetch(f"http://{self._sandbox.release.service('scheduler')}/metrics") or ""
+        families = text_string_to_metric_families(page)
+        return sum(
+            each.value for family in families if family.name == name for each in family.samples
+        )
+
     # What an admin does
 
     def create_namespace(self, name: str, labels: dict[str, str]) -> None:
@@ -205,8 +225,18 @@ class RealNode:
         return self._sandbox.run(sys.executable, "-m", "gpupin_cli", *arguments)
 
 
+def _ask_kubelet(method: str) -> bytes:
+    try:
+        return call(POD_RESOURCES, f"/v1.PodResourcesLister/{method}", b"", timeout=5)
+    except grpc.RpcError as error:
+        raise GpupinError(f"the kubelet does not answer: {error.code()}") from error
+
+
 def _as_run(container: Container) -> Run:
-    devices = container.env.get(keys.VISIBLE_DEVICES, "").split(",")
+    # The plugin's value comes first and the pod's own last. Which one counts depends on how
+    # NVIDIA's runtime is set up, so the container is taken to have the devices of both.
+    values = (each.value for each in container.config.envs if each.key == keys.VISIBLE_DEVICES)
+    devices = dict.fromkeys(",".join(values).split(","))
     return Run(
         namespace=container.pod.config.metadata.namespace,
         pod=container.pod.config.metadata.name,

@@ -12,12 +12,11 @@ from sandbox.pods import container, pod
 def mixed_pods(count: int, pinnable: Sequence[str], seed: int, prefix: str = "job") -> list[Json]:
     """With nothing `pinnable`, all are ordinary pods."""
     chance = random.Random(seed)
+    # kube-scheduler does not wake a pin of two devices when a pin of just one of them ends.
+    pair, singles = ",".join(pinnable[:2]), pinnable[2:]
 
     def short(name: str = "main", **gpus: Any) -> Json:
         return container(name, command=["sleep", f"{chance.uniform(0.1, 1):.2f}"], **gpus)
-
-    def pin(devices: int) -> str:
-        return ",".join(chance.sample(pinnable, devices))
 
     def sidecar() -> Json:
         return container("sidecar", gpus=1, restartPolicy="Always")
@@ -31,9 +30,9 @@ def mixed_pods(count: int, pinnable: Sequence[str], seed: int, prefix: str = "jo
     ]
     if pinnable:
         shapes += [
-            (4, lambda: {"containers": [short(pin=pin(1))]}),
-            (1, lambda: {"containers": [short(pin=pin(2))]}),
-            (1, lambda: {"containers": [short(pin=pin(1), gpus=1)]}),
+            (4, lambda: {"containers": [short(pin=chance.choice(singles))]}),
+            (1, lambda: {"containers": [short(pin=pair)]}),
+            (1, lambda: {"containers": [short(pin=chance.choice(singles), gpus=1)]}),
         ]
     # Dealt like cards, so that a small burst has every shape too.
     deck = [shape for share, shape in shapes for _ in range(share)]

@@ -1,4 +1,4 @@
-"""One real kubelet for all of these tests, with gpupin installed and the relay enabled."""
+"""One real kubelet for all of these tests, with gpupin installed."""
 
 import os
 
@@ -27,7 +27,7 @@ def shared_cluster(namespaces):
     with real_cluster(MACHINE) as cluster:
         cluster.node.boot(PROMPT)
         cluster.node.helm_install(VALUES)
-        cluster.enable_relay()
+        cluster.wait_until_offered(MACHINE.uuids, by_relay=False)
         yield cluster
 
 
@@ -38,8 +38,15 @@ def machine():
 
 
 @pytest.fixture
-def cluster(shared_cluster, machine):
+def mode():
+    return keys.FENCE_MODE
+
+
+@pytest.fixture
+def cluster(shared_cluster, machine, mode):
     """With all of the machine's devices free and behind the relay."""
+    if shared_cluster.relay_mode() != mode:
+        shared_cluster.enable_relay(mode)
     if shared_cluster.machine != machine:
         shared_cluster.change_hardware(machine)
     shared_cluster.wait_until_offered(machine.uuids)

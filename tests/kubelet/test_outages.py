@@ -166,8 +166,7 @@ def test_disable_enable_upgrade_and_uninstall_harm_no_running_pod(cluster, team)
     cluster.node.helm_uninstall()
     try:
         cluster.wait_until_offered(GPUS, by_relay=False)
-        assert keys.RELAY_LABEL not in cluster.kube.get(cluster.node_path)["metadata"]["labels"]
+        assert cluster.relay_mode() is None
         assert_never_restarted(team)
     finally:
         cluster.node.helm_install(VALUES)
-        cluster.enable_relay()
