@@ -11,6 +11,7 @@ from gpupin.errors import GpupinError
 from gpupin.model import uuids
 from gpupin.model.inventory import Gpu, MigMode, Profile, Slice
 from gpupin.model.readings import Reading
+from node_agent.links import with_links
 
 MIB = 2**20
 # The card, the driver or our privileges lack the feature. Any other error is a fault.
@@ -43,6 +44,7 @@ def scan() -> Scan:
                 # Current drivers report a card that fell off the bus as an unknown error.
                 lost = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
                 found.any_lost |= error.value in lost
+        found.gpus = with_links(found.gpus)
     return found
 
 

@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
+from msgspec.structs import replace
+
 from gpupin.model import keys
 from gpupin.model.inventory import Gpu, Profile, Slice
 from gpupin.sources import dra
 from gpupin.sources.kube import Json
+
+BRIDGE_LINKS = 12
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,10 @@ class Machine:
     # Its relay's mode, or True for `fence`. The relay is in the path as soon as its pod runs.
     relay: bool | str = False
 
-    def add(self, card: Card, count: int = 1, slices: Sequence[str] = ()) -> "Machine":
+    def add(
+        self, card: Card, count: int = 1, slices: Sequence[str] = (), nvlink: bool = False
+    ) -> "Machine":
+        """With `nvlink`, bridges join the new cards in pairs."""
         memory = {profile.name: profile.memory_mib for profile in card.profiles}
         for index in range(len(self.gpus), len(self.gpus) + count):
             parts = tuple(
@@ -75,6 +82,10 @@ class Machine:
                 slices=parts,
             )
             self.gpus.append(gpu)
+        for first in range(len(self.gpus) - count, len(self.gpus) - 1, 2) if nvlink else ():
+            a, b = self.gpus[first : first + 2]
+            self.gpus[first] = replace(a, nvlinks={b.uuid: BRIDGE_LINKS})
+            self.gpus[first + 1] = replace(b, nvlinks={a.uuid: BRIDGE_LINKS})
         return self
 
     @property

@@ -21,6 +21,8 @@ from gpupin.model.inventory import Gpu, Slice
 MIB = 2**20
 SLOTS = 7
 IDLE_MIB, RESERVED_MIB = 4, 571
+NVLINK_PORTS = 18
+PCIE_LEVELS = {"BOARD": 0, "PIX": 10, "PXB": 20, "PHB": 30, "NODE": 40, "SYS": 50}
 
 
 class Hardware(msgspec.Struct):
@@ -28,6 +30,7 @@ class Hardware(msgspec.Struct):
     # Error codes, by a function's name without `nvml`, or by that name, a space and a UUID.
     errors: dict[str, int] = {}
     load: dict[str, float] = {}  # percent of the engines and of the memory, by UUID
+    nvswitch: bool = False  # the GPUs' NVLinks go through a switch
 
 
 class Library:
@@ -68,6 +71,12 @@ class Library:
     def _load(self, device: Gpu | Slice) -> float:
         return self._hardware.load.get(device.uuid, 0) if self._hardware else 0
 
+    def _nvlink_peers(self, gpu: Gpu) -> list[str | None]:
+        """For each of its ports that is in use, a UUID or None for the switch."""
+        if self._hardware and self._hardware.nvswitch:
+            return [None] * max(gpu.nvlinks.values(), default=0)
+        return [peer for peer, count in gpu.nvlinks.items() for _ in range(count)]
+
     def _InitWithFlags(self, flags: Any) -> None:
         pass
 
@@ -102,6 +111,30 @@ class Library:
 
     def _DeviceGetPciInfo(self, gpu: Gpu, out: Any) -> None:
         out.busId = (gpu.pci_address or "").encode()
+
+    def _DeviceGetMemoryAffinity(self, gpu: Gpu, size: int, out: Any, scope: Any) -> Any:
+        out[0] = 1 << (gpu.numa_node or 0)
+        return gpu.numa_node is None and pynvml.NVML_ERROR_NOT_SUPPORTED
+
+    def _DeviceGetTopologyCommonAncestor(self, gpu: Gpu, peer: Gpu, out: Any) -> None:
+        out.value = PCIE_LEVELS[gpu.pcie_paths.get(peer.uuid, "SYS")]
+
+    def _DeviceGetNvLinkState(self, gpu: Gpu, link: int, out: Any) -> Any:
+        if not gpu.nvlinks:
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
+        out.value = link < len(self._nvlink_peers(gpu))
+        return link >= NVLINK_PORTS and pynvml.NVML_ERROR_INVALID_ARGUMENT
+
+    def _DeviceGetNvLinkRemoteDeviceType(self, gpu: Gpu, link: int, out: Any) -> None:
+        to_gpu, to_switch = (
+            pynvml.NVML_NVLINK_DEVICE_TYPE_GPU,
+            pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH,
+        )
+        out.value = to_gpu if self._nvlink_peers(gpu)[link] else to_switch
+
+    def _DeviceGetNvLinkRemotePciInfo(self, gpu: Gpu, link: int, out: Any) -> Any:
+        peer = next((g for g in self._gpus if g.uuid == self._nvlink_peers(gpu)[link]), None)
+        return self._DeviceGetPciInfo(peer, out) if peer else pynvml.NVML_ERROR_NOT_SUPPORTED
 
     def _DeviceGetMigMode(self, gpu: Gpu, current: Any, pending: Any) -> Any:
         current.value = pending.value = gpu.mig_mode == "enabled"
