@@ -30,6 +30,7 @@ NODE_STATUS_SECONDS = 0.5
 class SimulatedRelay:
     def __init__(self, kube: Kube, machine: Machine, busy: Callable[[], Collection[str]]) -> None:
         self._kube, self._machine, self._busy = kube, machine, busy
+        self.sees_load = True  # False stands for a node whose agent is away
         self._shared = SharedFence()
         self._cluster = Cluster(kube, machine.name, self._shared)
         self._listing: dict[str, set[Replica]] = {}  # as the kubelet's pod-resources API has it
@@ -120,7 +121,7 @@ class SimulatedRelay:
                     work()
 
     def _sync(self) -> None:
-        busy, now = set(self._busy()), time.monotonic()
+        busy, now = set(self._busy() if self.sees_load else ()), time.monotonic()
         with self._shared.edit() as fence:
             fence.kubelet_healthy = set(fence.healthy)  # the report of one tick ago
             fence.holders.listed(self._snapshot(), now)
