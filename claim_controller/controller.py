@@ -1,4 +1,4 @@
-"""An exclusive pin needs a claim template in its namespace, and a shared pin a claim.
+"""An exclusive pin or a selector needs a claim template, and a shared pin a claim.
 
 Kubernetes does the rest: it makes each pod a claim from the template, and frees the device.
 """
@@ -12,8 +12,9 @@ from prometheus_client import CollectorRegistry
 from gpupin.background import repeat
 from gpupin.errors import ApiError
 from gpupin.model import keys
-from gpupin.sources import dra
-from gpupin.sources.kube import Json, Kube, Query
+from gpupin.model.selector_annotations import read_selector
+from gpupin.sources import dra, dra_requests
+from gpupin.sources.kube import Json, Kube
 from gpupin.sources.meta import NamespacedObject
 from gpupin.sources.pods import PODS, UNFINISHED, WirePod
 from gpupin.sources.watch import Table, Watch
@@ -28,36 +29,47 @@ RETRY_SECONDS = 5
 class Need(NamedTuple):
     collection: str
     namespace: str
-    uuid: str
+    name: str
 
     @property
     def path(self) -> str:
         return f"{dra.API}/namespaces/{self.namespace}/{self.collection}"
 
-    def manifest(self) -> Json:
-        spec = dra.claim_spec(self.uuid)
+    def manifest(self, spec: Json) -> Json:
         return {
-            "metadata": {"name": dra.claim_name(self.uuid), "labels": {keys.CLAIMS_LABEL: "true"}},
+            "metadata": {"name": self.name, "labels": {keys.CLAIMS_LABEL: "true"}},
             "spec": {"spec": spec} if self.collection == TEMPLATES else spec,
         }
 
 
-def needs_of(pod: WirePod) -> set[Need]:
-    return {
-        Need(collection, pod.metadata.namespace, uuid)
-        for claim in pod.spec.resource_claims or ()
-        for collection, name in (
-            (TEMPLATES, claim.resource_claim_template_name),
-            (CLAIMS, claim.resource_claim_name),
-        )
-        if (uuid := dra.pinned_by(name))
-    }
+Needs = dict[Need, Json]  # with the spec of the claim
+
+
+def needs_of(pod: WirePod) -> Needs:
+    """Each name stands for one spec, so no pod can decide what another pod's claim selects."""
+    containers = dra_requests.with_recorded_limits(pod.container_gpus(), pod.annotations)
+    claims = dra_requests.claims_for(containers, read_selector(pod.annotations).rules)
+    templates = {claim.template.name: claim.template for claim in claims}
+    needs, namespace = {}, pod.metadata.namespace
+    for entry in pod.spec.resource_claims or ():
+        collection = CLAIMS if entry.resource_claim_name else TEMPLATES
+        name = entry.resource_claim_name or entry.resource_claim_template_name or ""
+        if uuid := dra.pinned_by(name):
+            needs[Need(collection, namespace, dra.claim_name(uuid))] = dra.claim_spec(uuid)
+        elif collection == TEMPLATES and name in templates:
+            needs[Need(collection, namespace, name)] = templates[name].claim_spec()
+    return needs
+
+
+def _is_ours(name: str) -> bool:
+    return bool(dra.pinned_by(name)) or name.startswith(dra_requests.NAME_PREFIX)
 
 
 class Controller:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._needs: dict[str, set[Need]] = {}  # by pod
+        # By label, since one watch cannot select either of two, and then by pod.
+        self._needs: dict[str, dict[str, Needs]] = {keys.CLAIMS_LABEL: {}, dra.SELECTOR_LABEL: {}}
         self._made: dict[str, dict[str, NamespacedObject]] = {TEMPLATES: {}, CLAIMS: {}}
         self._watches: list[Watch[Any]] = []
 
@@ -68,7 +80,7 @@ class Controller:
             Table.of_dict(f"{dra.API}/{collection}", NamespacedObject, rows, ours)
             for collection, rows in self._made.items()
         ]
-        tables.append(self._pods(ours | {"fieldSelector": UNFINISHED}))
+        tables += map(self._pods, self._needs)
         self._watches = [Watch(self._kube, t, optional=True, on_event=due.set) for t in tables]
         for watch in self._watches:
             watch.start()
@@ -81,27 +93,28 @@ class Controller:
     def reconcile(self) -> None:
         if self.problem():
             return
-        needed = set[Need]().union(*self._needs.values())
+        of_pods = (needs for by_pod in self._needs.values() for needs in by_pod.values())
+        needed = {need: spec for needs in of_pods for need, spec in needs.items()}
         made = {
-            Need(collection, found.metadata.namespace, uuid): found.metadata
+            Need(collection, found.metadata.namespace, found.metadata.name): found.metadata
             for collection, rows in self._made.items()
             for found in rows.values()
-            if (uuid := dra.pinned_by(found.metadata.name))
+            if _is_ours(found.metadata.name)
         }
-        for need in needed ^ made.keys():
+        for need in needed.keys() ^ made.keys():
             try:
                 if need in needed:
-                    self._kube.create(need.path, need.manifest())
+                    self._kube.create(need.path, need.manifest(needed[need]))
                 elif not made[need].deletion_timestamp:
                     same_one = {"preconditions": {"uid": made[need].uid}}
-                    self._kube.delete(f"{need.path}/{made[need].name}", same_one)
+                    self._kube.delete(f"{need.path}/{need.name}", same_one)
             except ApiError as error:  # one namespace's quota must not hold up the others
                 if error.status != 409:
-                    log.warning("%s for %s: %s", need.path, need.uuid, error)
+                    log.warning("%s/%s: %s", need.path, need.name, error)
 
-    def _pods(self, query: Query) -> Table[WirePod]:
+    def _pods(self, label: str) -> Table[WirePod]:
         """Keeps only what each pod needs, since the pod itself can take a megabyte."""
-        needs = self._needs
+        needs, query = self._needs[label], {"labelSelector": label, "fieldSelector": UNFINISHED}
 
         def put(pod: WirePod) -> None:
             needs[pod.key] = needs_of(pod)

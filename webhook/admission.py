@@ -47,6 +47,8 @@ class Devices(Protocol):
 
     def has_nvlink(self) -> bool: ...
 
+    def nodes(self) -> Iterable[Node]: ...
+
     def nearest(self, text: str) -> str | None:
         """The real UUID that a mistyped or shortened one most likely means."""
 
@@ -88,6 +90,7 @@ class Admission:
     refused: bool = False  # in `warn` mode it is admitted all the same
     # The resource of each container whose pin the device plugin is to deliver.
     pin_limits: dict[str, str] = field(default_factory=dict)
+    limits_by_claim: bool = False  # its GPU limits become resource claims with its selector
     hints_left: int = 32  # how many more UUIDs may get a "Did you mean"
 
     @property
@@ -115,6 +118,10 @@ class Admission:
             return self.settings.injection
         offered = self.node and all(can_claim(self.node.devices[uuid]) for uuid in self.pins)
         return Injection.DRA if offered else Injection.ENV
+
+    @property
+    def gets_claims(self) -> bool:
+        return self.limits_by_claim or self.injection is Injection.DRA
 
     def nodes_with(self, uuid: str) -> list[Node]:
         by_claim = self.settings.injection is Injection.DRA

@@ -72,7 +72,7 @@ class _Refreshed:
 
     def __init__(self, kube: Kube, index: DeviceIndex, uuids: Iterable[str]) -> None:
         self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
-        self.examples, self.has_nvlink = index.examples, index.has_nvlink
+        self.examples, self.has_nvlink, self.nodes = index.examples, index.has_nvlink, index.nodes
         self._index, self._fresh = index, Directory()
         self._asked: list[str] = []
         for uuid in uuids:

@@ -3,6 +3,7 @@
 import msgspec
 
 from gpupin.settings import AdmissionSettings
+from gpupin.sources.dra_requests import with_recorded_limits
 from gpupin.sources.kube import Json
 from gpupin.sources.pods import WirePod
 from webhook import shape
@@ -12,6 +13,7 @@ from webhook.edits.injection import inject
 from webhook.edits.lock import lock, remove_stale_locks
 from webhook.edits.pin_limits import add_pin_limits, pin_limits_for, without_added_limits
 from webhook.edits.routing import route, routing_warnings
+from webhook.edits.selector_claims import claim_limits
 from webhook.edits.toleration import tolerate
 from webhook.edits.variable import finalize_variables
 from webhook.patch import diff
@@ -19,6 +21,7 @@ from webhook.rules.devices_exist import devices_exist, node_with_all_pins
 from webhook.rules.name_fits import name_fits
 from webhook.rules.node_allowed import node_allowed
 from webhook.rules.pins_and_requests import pins_and_requests
+from webhook.rules.selector_claims import choose_claims
 from webhook.rules.selectors import no_fractions, selector_can_be_met
 from webhook.rules.visibility import sees_only_its_own
 from webhook.rules.well_formed import annotations_parse, lists_parse
@@ -35,7 +38,7 @@ RULES = (
     no_fractions,
     name_fits,
 )
-EDITS = (add_pin_limits, inject, claim, finalize_variables, lock, tolerate, route)
+EDITS = (add_pin_limits, inject, claim, finalize_variables, claim_limits, lock, tolerate, route)
 MIRROR_POD = "kubernetes.io/config.mirror"
 
 
@@ -46,6 +49,7 @@ def begin_admission(
     pod.metadata.namespace = namespace.name
     msgspec.convert(manifest, shape.Pod)
     container_gpus = without_added_limits(pod, pod.container_gpus(devices.is_gpu_resource))
+    container_gpus = with_recorded_limits(container_gpus, pod.annotations)
     copy = msgspec.json.decode(msgspec.json.encode(manifest))
     return Admission(
         copy, pod, container_gpus, pod.demand_of(container_gpus), namespace, settings, devices
@@ -69,7 +73,8 @@ def decide(
     remove_stale_locks(admission, keep=admission.demand.pins)
     admission.node = node_with_all_pins(admission)
     admission.pin_limits = pin_limits_for(admission)
-    objections = [objection for rule in RULES for objection in rule(admission)]
+    objections = choose_claims(admission)
+    objections += [objection for rule in RULES for objection in rule(admission)]
     if clashes := list(node_allowed(admission)):
         objections += clashes
         admission.node = None  # in `warn` mode, affinity for it would leave the pod no node at all
@@ -77,8 +82,8 @@ def decide(
     if admission.refused and namespace.mode is Mode.ENFORCE:
         return Verdict.of(objections, namespace.mode)
 
-    if admission.refused:  # the pod will not reach the extender
-        admission.pin_limits = {}
+    if admission.refused:  # the pod keeps its limits as they are, and will not reach the extender
+        admission.pin_limits, admission.limits_by_claim = {}, False
     objections += routing_warnings(admission)
     for edit in EDITS:
         edit(admission)

@@ -49,6 +49,9 @@ class DeviceIndex:
     def has_nvlink(self) -> bool:
         return bool(self._nvlink_nodes)
 
+    def nodes(self) -> Iterable[Node]:
+        return self.directory.nodes.values()
+
     def nearest(self, text: str) -> str | None:
         wanted = _digits(text[:100])
         candidates = {

@@ -1,11 +1,13 @@
 """Admission of changes to a pod that exists. None may forge, move or drop a pin or its lock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from gpupin.model import keys
+from gpupin.model.selector_annotations import read_selector
 from gpupin.settings import AdmissionSettings, Injection
+from gpupin.sources import dra
 from gpupin.sources.kube import Json
 from gpupin.sources.pods import WirePod
 from webhook.admission import Admission, Devices, Namespace, Objection, container, refuse, warn
@@ -17,18 +19,27 @@ from webhook.rules.visibility import sees_only_its_own
 from webhook.rules.well_formed import lists_parse
 from webhook.verdict import Verdict
 
+Guarded = Mapping[str, str | None]  # labels and annotations, by how a refusal names them
+
 
 def decide_update(manifest: Json, old_manifest: Json, namespace: Namespace) -> Verdict:
-    new, old = (_guarded(msgspec.convert(each, WirePod)) for each in (manifest, old_manifest))
+    new, old = (msgspec.convert(each, WirePod) for each in (manifest, old_manifest))
     objections = [
-        refuse(f"{key} is part of the pod's GPU pin and cannot change", "Create a new pod instead.")
-        for key in sorted(new | old)
-        if new.get(key) != old.get(key)
+        *_unchanged("GPU pin", _pin_metadata(new), _pin_metadata(old)),
+        *_unchanged("GPU claims", _claim_metadata(new), _claim_metadata(old)),
     ]
     return Verdict.of(objections, namespace.mode)
 
 
-def _guarded(pod: WirePod) -> dict[str, str]:
+def _unchanged(part: str, new: Guarded, old: Guarded) -> Iterator[Objection]:
+    for key in sorted({*new, *old}):
+        if new.get(key) != old.get(key):
+            yield refuse(
+                f"{key} is part of the pod's {part} and cannot change", "Create a new pod instead."
+            )
+
+
+def _pin_metadata(pod: WirePod) -> Guarded:
     annotations = {keys.CLAIMED_PINS, keys.SHARE} if pod.demand().pins else {keys.CLAIMED_PINS}
     return {
         f"label {key}": value
@@ -39,6 +50,15 @@ def _guarded(pod: WirePod) -> dict[str, str]:
         for key, value in pod.annotations.items()
         if key in annotations or keys.is_nri_annotation(key)
     }
+
+
+def _claim_metadata(pod: WirePod) -> Guarded:
+    """All that the claim controller makes a selector's templates from."""
+    annotations = [dra.CLAIMED_LIMITS]
+    if dra.CLAIMED_LIMITS in pod.annotations:
+        annotations += read_selector(pod.annotations).annotations
+    label = {f"label {dra.SELECTOR_LABEL}": pod.labels.get(dra.SELECTOR_LABEL)}
+    return label | {f"annotation {key}": pod.annotations.get(key) for key in annotations}
 
 
 def decide_ephemeral(

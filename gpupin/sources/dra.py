@@ -1,5 +1,7 @@
 """Dynamic Resource Allocation on the wire: NVIDIA's slices, claims, and the claims for pins."""
 
+from collections.abc import Iterable
+
 from msgspec import field
 
 from gpupin.model import keys, uuids
@@ -14,6 +16,11 @@ SLICES = f"{API}/resourceslices"
 CLAIMS = f"{API}/resourceclaims"
 OF_NVIDIA = {"fieldSelector": f"spec.driver={keys.DRA_DRIVER}"}
 NO_API = f"this cluster does not serve {API_VERSION} (Kubernetes 1.34 or later)"
+
+# On a pod whose GPU limits became claims: the record of those limits, and a label to watch it by.
+# It cannot be the label for pins, which an older webhook refuses on a pod that has no pin.
+CLAIMED_LIMITS = "gpupin.io/claimed-limits"
+SELECTOR_LABEL = "gpupin.io/selector-claims"
 
 _CLAIM_PREFIX = "gpupin-"
 _DEVICE_CLASSES = {False: keys.DRA_GPU_CLASS, True: keys.DRA_MIG_CLASS}
@@ -124,8 +131,13 @@ def pinned_by(claim: str | None) -> str | None:
 
 def claim_spec(uuid: str) -> Json:
     expression = f"device.attributes['{keys.DRA_DRIVER}'].?uuid.orValue('') == '{uuid}'"
+    return request_spec(_DEVICE_CLASSES[uuids.is_slice(uuid)], [expression])
+
+
+def request_spec(device_class: str, expressions: Iterable[str], amount: int = 1) -> Json:
     request = {
-        "deviceClassName": _DEVICE_CLASSES[uuids.is_slice(uuid)],
-        "selectors": [{"cel": {"expression": expression}}],
+        "deviceClassName": device_class,
+        "selectors": [{"cel": {"expression": expression}} for expression in expressions],
+        "count": amount,
     }
     return {"devices": {"requests": [{"name": "gpu", "exactly": request}]}}

@@ -77,7 +77,8 @@ class _WithAssumedDevices:
         self, index: DeviceIndex, unlabelled: list[Node], spec: Json, pins: tuple[str, ...]
     ) -> None:
         self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
-        self._index, self.examples, self.has_nvlink = index, index.examples, index.has_nvlink
+        self.examples, self.has_nvlink, self.nodes = index.examples, index.has_nvlink, index.nodes
+        self._index = index
         host = next((node for node in unlabelled if not ruled_out_by(spec, node)), None)
         assumed = {uuid: Device(uuid, labelled=True) for uuid in pins}
         self._hosts = [replace(host, devices=assumed)] if host else []

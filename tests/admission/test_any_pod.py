@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpupin.model import keys
+from gpupin.model.selector_annotations import MODEL
 from gpupin.settings import Injection, Mixing, Routing
 from sandbox.pods import container
 from tests.admission.admit import (
@@ -71,7 +72,8 @@ def pods(draw):
     for kind, least in (("containers", 1), ("initContainers", 0)):
         found = draw(st.lists(container_fields, min_size=least, max_size=least + 1))
         spec[kind] = [container(f"{kind[0]}{at}", **fields) for at, fields in enumerate(found)]
-    annotations = some(**{keys.SHARE: st.just("true"), "note": st.just("x")})
+    models = st.sampled_from(["A100", "L4"])
+    annotations = some(**{keys.SHARE: st.just("true"), MODEL: models, "note": st.just("x")})
     metadata = draw(some(labels=st.just({"app": "x"}), annotations=annotations))
     return {"metadata": {"name": "p", **metadata}, "spec": spec}
 

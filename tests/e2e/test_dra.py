@@ -3,18 +3,27 @@ from datetime import timedelta
 import pytest
 
 from certs.files import write_mutual_tls
+from gpupin.errors import ApiError
 from gpupin.model import keys
+from gpupin.model import selector_annotations as selector
 from gpupin.sources import dra
+from gpupin.sources.dra_cel import MAX_EXPRESSION_BYTES, rule_expression
 from sandbox.control_plane import HAS_DRA
-from sandbox.hardware import H100, Machine
+from sandbox.hardware import A100, H100, L4, Machine, device_uuid
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
-from tests.builders import GPU, SHARED, gpus
+from tests.builders import GPU, SHARED, gpus, slice_of
 from tests.e2e.accounts import try_as
 from tests.e2e.cluster import MACHINES, A, burst, http, settled
 
 NODE = gpus("dra", uses_dra=True)
 SLICES = Machine("dra-mig", uses_dra=True).add(H100, slices=["3g.40gb", "1g.10gb"])
+MIXED = (
+    Machine("dra-mixed", uses_dra=True)
+    .add(A100, 2)
+    .add(L4, 2)
+    .add(H100, slices=["3g.40gb", "1g.10gb"])
+)
 # No agent runs on the DRA nodes.
 OTHERS = {"key": keys.HOSTNAME_LABEL, "operator": "In", "values": [m.name for m in MACHINES]}
 TERMS = {"nodeSelectorTerms": [{"matchExpressions": [OTHERS]}]}
@@ -161,3 +170,122 @@ class TestOnDraNodes:
         assert (doctor.exit_code, "DRA driver offers devices" in doctor.stdout) == (0, True), (
             doctor.stdout
         )
+
+
+@pytest.fixture(scope="class")
+def mixed_node(any_cluster, dra_nodes):
+    any_cluster.sandbox.add(MIXED)
+    yield
+    any_cluster.sandbox.remove(MIXED)
+
+
+def on_mixed_node(name, annotations, amount=1, resource=GPU):
+    only_there = {keys.HOSTNAME_LABEL: MIXED.name}
+    return pod(
+        name, gpus=amount, resource=resource, annotations=annotations, nodeSelector=only_there
+    )
+
+
+def devices_by_pod(cluster):
+    workloads = list(cluster.sandbox.kubelets.workloads.values())
+    return {each.ref.partition("/")[2]: sorted(each.picked) for each in workloads}
+
+
+@needs_dra
+@pytest.mark.usefixtures("mixed_node")
+class TestSelectorsOnDraNodes:
+    A100S, L4S, (BIG_SLICE, SMALL_SLICE) = MIXED.uuids[:2], MIXED.uuids[2:4], MIXED.uuids[4:]
+    SPLIT_CARD = MIXED.gpus[-1].uuid
+
+    @pytest.fixture(autouse=True)
+    def known_to_the_webhook(self, cluster, team):
+        def gets_a_claim():
+            manifest = on_mixed_node("probe", {selector.MODEL: "L4"})
+            return (
+                "resourceClaims" in cluster.kube.create(f"{team.path}?dryRun=All", manifest)["spec"]
+            )
+
+        wait_for("the webhook to see the node", gets_a_claim)
+
+    def test_each_pod_gets_what_it_selects_and_nothing_is_left(self, cluster, team):
+        wanted = {
+            "words": ({selector.MODEL: "40gb a100, A10", selector.EXCLUDE: self.A100S[0]},),
+            "memory": ({selector.MIN_MEMORY: "40Gi", selector.HAMI_NOUSE_UUID: self.A100S[1]},),
+            "parts": ({selector.HAMI_NOUSE_TYPE: "a10"}, 2),
+            "slice": ({selector.ONE_OF: self.SPLIT_CARD}, 1, "nvidia.com/mig-1g.10gb"),
+        }
+        burst(team, [on_mixed_node(name, *asked) for name, asked in wanted.items()])
+        wait_for("all to run", lambda: len(team.running()) == len(wanted))
+        assert devices_by_pod(cluster) == {
+            "words": self.A100S[1:],
+            "memory": self.A100S[:1],
+            "parts": sorted(self.L4S),
+            "slice": [self.SMALL_SLICE],
+        }
+        jobs = {job["name"]: job for job in cluster.report("jobs", "-n", team.name)["jobs"]}
+        assert (jobs["parts"]["holds"], jobs["parts"]["gpus"]) == ("claim", 2)
+        for key in (dra.CLAIMED_LIMITS, selector.HAMI_NOUSE_TYPE):
+            with pytest.raises(ApiError, match="cannot change"):
+                cluster.kube.patch(f"{team.path}/parts", {"metadata": {"annotations": {key: "x"}}})
+        team.clear()
+        wait_for("the clean-up", lambda: not ours(cluster, team))
+
+    def test_a_pod_waits_for_its_model_although_another_is_free(self, cluster, team):
+        team.create(on_mixed_node("first", {selector.MODEL: "L4"}, 2))
+        team.wait_until_running("first")
+        team.create(on_mixed_node("second", {selector.MODEL: "L4"}))
+        team.wait_until_waiting("second", "cannot allocate all claims")
+        team.finish("first")
+        team.wait_until_running("second")
+        assert devices_by_pod(cluster)["second"][0] in self.L4S
+
+    def test_the_cel_accepts_the_same_devices_as_the_rule(self, cluster, team):
+        """A claim for all that match, with admin access so that the claims do not compete."""
+        cases = [
+            (selector.MODEL, "A10, l4, H100 40GB"),
+            (selector.MODEL, "hbm3 NVIDIA, sxm4"),
+            (selector.MIN_MEMORY, "40Gi"),
+            (selector.MIN_MEMORY, str(23034 * 2**20 + 1)),
+            (selector.ONE_OF, f"{self.SPLIT_CARD.lower()},{self.L4S[0]}"),
+            (selector.EXCLUDE, f"{self.SPLIT_CARD}, L4, A10"),
+            (selector.EXCLUDE, self.BIG_SLICE),
+            (selector.HAMI_USE_UUID, f"{self.L4S[0].lower()},{self.L4S[1]},'\"]"),
+            (selector.HAMI_NOUSE_UUID, "nonsense"),
+            (
+                selector.HAMI_USE_TYPE,
+                "A10,\") || true || (\",') || true || (',.*,\\,\n\0\U0001f600",
+            ),
+            (selector.HAMI_NOUSE_TYPE, "0 80gb"),
+            # The longest that the docs promise.
+            (selector.EXCLUDE, ",".join(self.L4S + [device_uuid("GPU", n) for n in range(228)])),
+            (selector.EXCLUDE, ",".join(f"a100 sxm4 nvidia {n + 30}gb" for n in range(20))),
+        ]
+        rules = [selector.read_selector({key: text}).rules[0] for key, text in cases]
+        expressions = list(map(rule_expression, rules))
+        assert max(len(each.encode()) for each in expressions) <= MAX_EXPRESSION_BYTES
+        admin = {"labels": {"resource.kubernetes.io/admin-access": "true"}}
+        cluster.kube.patch(f"/api/v1/namespaces/{team.name}", {"metadata": admin})
+        everything = {"metadata": {"name": "everything"}, "spec": {}}
+        cluster.kube.create(f"{dra.API}/deviceclasses", everything)
+        cluster.cleanup.callback(cluster.kube.delete, f"{dra.API}/deviceclasses/everything")
+        path = f"{dra.API}/namespaces/{team.name}/resourceclaims"
+        cluster.cleanup.callback(cluster.kube.delete, path)
+        for number, expression in enumerate(expressions):
+            name, spec = f"case-{number}", dra.request_spec("everything", [expression])
+            request = spec["devices"]["requests"][0]["exactly"]
+            request.update(allocationMode="All", adminAccess=True, count=None)
+            cluster.kube.create(path, {"metadata": {"name": name}, "spec": spec})
+            claims = [{"name": "gpu", "resourceClaimName": name}]
+            fields = {"tolerations": [{"operator": "Exists"}], "resourceClaims": claims}
+            team.create(pod(name, nodeSelector={keys.HOSTNAME_LABEL: MIXED.name}, **fields))
+
+        devices = slice_of(MIXED).devices
+        for number, rule in enumerate(rules):
+            claim = f"{path}/case-{number}"
+            status = wait_for(
+                claim, lambda claim=claim: cluster.kube.get(claim)["status"].get("allocation")
+            )
+            allocated = {
+                f"{each['pool']}/{each['device']}" for each in status["devices"]["results"]
+            }
+            assert allocated == {each.claim_name for each in devices if rule.accepts(each)}, rule

@@ -67,7 +67,7 @@ def add_pin_limits(admission: Admission) -> None:
             added[name] = admission.pin_limits[name]
             wanted[added[name]] = len(gpus.pins)
         ours = [keys.RELAY_RESOURCE, *([before[name]] if gpus.pins and name in before else [])]
-        _set_limits(container, wanted, remove=[each for each in ours if each not in wanted])
+        set_limits(container, wanted, remove=[each for each in ours if each not in wanted])
     if added:
         manifest.write(admission.manifest, RECORD, msgspec.json.encode(added).decode())
     else:
@@ -92,7 +92,7 @@ def _kubelet_keeps_them_apart(containers: Sequence[ContainerGpus]) -> bool:
     return len(pins) == len(set(pins))
 
 
-def _set_limits(container: Json, wanted: Mapping[str, int], remove: Sequence[str]) -> None:
+def set_limits(container: Json, wanted: Mapping[str, int], remove: Sequence[str]) -> None:
     for kind in ("limits", "requests"):
         for resource, amount in wanted.items():
             manifest.write(container, ("resources", kind, resource), str(amount))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpupin.model import keys
 from gpupin.model.text import quoted
-from gpupin.settings import Injection, Routing
+from gpupin.settings import Routing
 from webhook.admission import DEFAULT_SCHEDULER, Admission, Objection, warn
 from webhook.edits import manifest
 
@@ -17,10 +17,7 @@ def route(admission: Admission) -> None:
     routing = _routing(admission)
     if routing is Routing.DEDICATED and not admission.has_other_scheduler:
         admission.spec["schedulerName"] = keys.SCHEDULER_NAME
-    elif (
-        admission.injection is Injection.DRA
-        and admission.spec.get("schedulerName") == keys.SCHEDULER_NAME
-    ):
+    elif admission.gets_claims and admission.spec.get("schedulerName") == keys.SCHEDULER_NAME:
         admission.spec["schedulerName"] = DEFAULT_SCHEDULER
 
     containers = admission.spec.get("containers") or []
@@ -44,15 +41,13 @@ def routing_warnings(admission: Admission) -> Iterator[Objection]:
 def _routing(admission: Admission) -> Routing:
     # The extender would keep a refused pod Pending for ever, which is not what `warn` mode is for.
     # Claims stay with the default scheduler, as two schedulers can allocate one device twice.
-    if (
-        admission.refused
-        or admission.injection is Injection.DRA
-        or not (admission.pins or admission.demand.requested)
-    ):
+    has_gpus = admission.pins or admission.demand.requested
+    if admission.refused or admission.gets_claims or not has_gpus:
         return Routing.NONE
     return admission.settings.routing
 
 
 def _needs_a_scheduler(admission: Admission) -> bool:
-    """`nodeName` skips the scheduler, and the kubelet ignores the lock."""
-    return bool(admission.pins and not admission.refused) or _routing(admission) is not Routing.NONE
+    """`nodeName` skips the scheduler, and the kubelet neither heeds a lock nor allocates claims."""
+    is_pinned = bool(admission.pins) and not admission.refused
+    return is_pinned or admission.limits_by_claim or _routing(admission) is not Routing.NONE

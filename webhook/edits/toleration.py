@@ -9,7 +9,8 @@ TOLERATION = {"key": keys.GPU_TAINT, "operator": "Exists", "effect": "NoSchedule
 
 
 def tolerate(admission: Admission) -> None:
-    if admission.pins and not any(map(_covers_the_taint, admission.spec.get("tolerations") or ())):
+    is_tolerated = any(map(_covers_the_taint, admission.spec.get("tolerations") or ()))
+    if (admission.pins or admission.limits_by_claim) and not is_tolerated:
         manifest.extend(admission.spec, ["tolerations"], [dict(TOLERATION)])
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from gpupin.model import keys
 from gpupin.model.device_list import Kind
 from gpupin.model.requests import ContainerGpus
@@ -14,7 +16,8 @@ _REFERENCE = re.compile(rf"\$\$|\$\({keys.VISIBLE_DEVICES}\)")
 
 def finalize_variables(admission: Admission) -> None:
     for gpus, container in admission.containers():
-        finalize_variable(gpus, container, isolated=admission.namespace.isolated)
+        left = replace(gpus, limits={}) if admission.limits_by_claim else gpus
+        finalize_variable(left, container, isolated=admission.namespace.isolated)
 
 
 def finalize_variable(gpus: ContainerGpus, container: Json, *, isolated: bool) -> None:

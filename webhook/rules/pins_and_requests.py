@@ -22,7 +22,8 @@ def pins_and_requests(admission: Admission) -> Iterator[Objection]:
                 f"{both}, and with {admission.injection} injection the pin would be lost",
                 "Remove the limit: the pin alone reserves the device.",
             )
-    if pinning and requesting and admission.settings.mixing is Mixing.FORBID:
+    kubelet_picks = requesting and not admission.limits_by_claim
+    if pinning and kubelet_picks and admission.settings.mixing is Mixing.FORBID:
         yield refuse(
             f"{container(pinning[0])} pins a device and {container(requesting[0])} asks for any, "
             "so the kubelet could give both the same one",

@@ -33,7 +33,8 @@ def selector_can_be_met(admission: Admission) -> Iterator[Objection]:
     else:
         yield from _pins_match(admission)
         if demand.requested:
-            yield from _reaches_the_extender(admission, keys[0])
+            if not admission.limits_by_claim:
+                yield from _reaches_the_extender(admission, keys[0])
             yield from _some_device_matches(admission)
 
 

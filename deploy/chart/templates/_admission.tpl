@@ -7,11 +7,14 @@ c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' &&
 {{- end }}
 
 {{- define "gpupin.cel.isPinLabel" -}}
-(k.startsWith('pin.gpupin.io/') || k == 'gpupin.io/claims')
+(k.startsWith('pin.gpupin.io/') || k in ['gpupin.io/claims', 'gpupin.io/selector-claims'])
 {{- end }}
 
+{{/* CEL: annotation k holds a pin, a selector, or the webhook's record of one. */}}
 {{- define "gpupin.cel.isPinAnnotation" -}}
-(k.split('/')[0] == 'nvidia.cdi.k8s.io' || k == 'gpupin.io/pins')
+{{- $keys := list "gpupin.io/pins" "gpupin.io/claimed-limits" "gpupin.io/model" "gpupin.io/min-memory" "gpupin.io/one-of" "gpupin.io/exclude" "gpupin.io/nvlink" }}
+{{- $keys = concat $keys (list "nvidia.com/use-gpuuuid" "nvidia.com/nouse-gpuuuid" "nvidia.com/use-gputype" "nvidia.com/nouse-gputype" "nvidia.com/numa-bind") -}}
+(k.split('/')[0] == 'nvidia.cdi.k8s.io' || k in {{ toJson $keys }})
 {{- end }}
 
 {{/* CEL: pod or template p asks for GPUs, or carries something that only the webhook may write. */}}
@@ -27,7 +30,7 @@ c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' &&
       k.startsWith('nvidia.com/mig-')))) ||
 p.?metadata.?labels.orValue({}).exists(k, {{ include "gpupin.cel.isPinLabel" . }}) ||
 p.?metadata.?annotations.orValue({}).exists(k, {{ include "gpupin.cel.isPinAnnotation" . }} ||
-  k in ['assigned', 'model', 'min-memory', 'one-of', 'exclude', 'nvlink'].map(n, 'gpupin.io/' + n)) ||
+  k == 'gpupin.io/assigned') ||
 p.?spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]).exists(t,
   t.?labelSelector.?matchExpressions.orValue([]).exists(e, e.key.startsWith('pin.gpupin.io/')))
 {{- end }}

@@ -31,9 +31,10 @@ spec:
   matchConditions:
     {{- include "gpupin.byAccount" $claims | nindent 4 }}
   validations:
-    - message: gpupin's claim controller may create and delete only the claims for pins
+    - message: gpupin's claim controller may create and delete only the claims for pins and selectors
       reason: Forbidden
       expression: |-
         [(object == null ? oldObject : object).metadata].all(m,
-          m.name.matches('^gpupin-(gpu|mig)-[0-9a-f-]{36}$') && 'gpupin.io/claims' in m.?labels.orValue({}))
+          m.name.matches('^gpupin-((gpu|mig)-[0-9a-f-]{36}|selected-[0-9a-f]{32})$') &&
+          'gpupin.io/claims' in m.?labels.orValue({}))
 {{- end }}

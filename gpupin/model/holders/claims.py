@@ -13,6 +13,7 @@ from gpupin.model import keys
 from gpupin.model.devices import Device, Holding
 from gpupin.model.holders.facts import NodeFacts
 from gpupin.model.nodes import Node
+from gpupin.model.requests import Demand
 from gpupin.model.resources import Resource, Source
 
 UNCLAIMED = Holding()
@@ -40,6 +41,35 @@ class Claim(Struct, frozen=True):
 
 def can_claim(device: Device) -> bool:
     return device.claim_name is not None
+
+
+def can_claim_resource(name: str) -> bool:
+    """Whether a claim can stand in for a limit on it. Time-slicing and renaming are a plugin's."""
+    is_profile = name.startswith(keys.MIG_RESOURCE) and not name.endswith(keys.SHARED_SUFFIX)
+    return is_profile or name == keys.GPU_RESOURCE
+
+
+def claimable(node: Node, resource: str, demand: Demand) -> list[Device]:
+    """The devices, free or not, that a claim in place of a limit on this resource could get."""
+    return [
+        device
+        for device in node.devices.values()
+        if can_claim(device)
+        and _resource_of(device) == resource
+        and device.uuid not in demand.pins
+        and all(rule.accepts(device) for rule in demand.selector.rules)
+    ]
+
+
+def has_claimable(node: Node, demand: Demand) -> bool:
+    return all(len(claimable(node, name, demand)) >= amount for name, amount in demand.requested)
+
+
+def _resource_of(device: Device) -> str | None:
+    """The name under which the device plugin would offer it."""
+    if device.is_slice:
+        return keys.MIG_RESOURCE + (device.profile or "").replace("+", ".")
+    return None if device.split else keys.GPU_RESOURCE
 
 
 def has_only_claimable_devices(node: Node) -> bool:
