@@ -16,6 +16,7 @@ from gpupin.sources.kube import Json
 from gpupin.sources.manifests import pod_of
 from gpupin.sources.meta import Object
 from gpupin.sources.pods import WirePod, pods_in
+from gpupin_cli.claim_fit import claims_misfit
 from gpupin_cli.node_fit import NodeFit, node_fit
 from gpupin_cli.options import settings
 from gpupin_cli.snapshot import Snapshot
@@ -121,9 +122,13 @@ class Explainer:
         return replace(pod, namespace=namespace, priority=self._priority(wire))
 
     def _fits(self, admitted: Json, namespace: str) -> dict[str, NodeFit]:
-        pod = self._model_of(msgspec.convert(admitted, WirePod), namespace)
+        wire = msgspec.convert(admitted, WirePod)
+        pod, spec = self._model_of(wire, namespace), admitted["spec"]
         version, states = self._snapshot.kubernetes_version, self._snapshot.view.states()
-        return {each.node.name: node_fit(each, pod, admitted["spec"], version) for each in states}
+        return {
+            each.node.name: claims_misfit(each, wire) or node_fit(each, pod, spec, version)
+            for each in states
+        }
 
     def _priority(self, pod: WirePod) -> int:
         """The API server fills this in when the pod is created."""

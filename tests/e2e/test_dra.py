@@ -289,3 +289,14 @@ class TestSelectorsOnDraNodes:
                 f"{each['pool']}/{each['device']}" for each in status["devices"]["results"]
             }
             assert allocated == {each.claim_name for each in devices if rule.accepts(each)}, rule
+
+    def test_explain_says_which_nodes_could_serve_the_claims(self, cluster, team):
+        team.create(on_mixed_node("first", {selector.MODEL: "L4"}))
+        team.wait_until_running("first")
+
+        def explained(amount):
+            manifest = pod(gpus=amount, annotations={selector.MODEL: "L4"})
+            return cluster.report("explain", "-f-", input=str(manifest))["pods"][0]["nodes"]
+
+        assert [node for node, reason in explained(1).items() if not reason] == [MIXED.name]
+        assert explained(2)[MIXED.name].endswith("too few are free")
