@@ -270,24 +270,26 @@ class TestSelectorsOnDraNodes:
         cluster.cleanup.callback(cluster.kube.delete, f"{dra.API}/deviceclasses/everything")
         path = f"{dra.API}/namespaces/{team.name}/resourceclaims"
         cluster.cleanup.callback(cluster.kube.delete, path)
-        for number, expression in enumerate(expressions):
-            name, spec = f"case-{number}", dra.request_spec("everything", [expression])
+        names = [f"case-{number}" for number in range(len(cases))]
+        for name, expression in zip(names, expressions, strict=True):
+            spec = dra.request_spec("everything", [expression])
             request = spec["devices"]["requests"][0]["exactly"]
             request.update(allocationMode="All", adminAccess=True, count=None)
             cluster.kube.create(path, {"metadata": {"name": name}, "spec": spec})
-            claims = [{"name": "gpu", "resourceClaimName": name}]
-            fields = {"tolerations": [{"operator": "Exists"}], "resourceClaims": claims}
-            team.create(pod(name, nodeSelector={keys.HOSTNAME_LABEL: MIXED.name}, **fields))
+        fields = {
+            "resourceClaims": [{"name": name, "resourceClaimName": name} for name in names],
+            "nodeSelector": {keys.HOSTNAME_LABEL: MIXED.name},
+            "tolerations": [{"operator": "Exists"}],
+        }
+        team.create(pod(**fields))
+        team.wait_until_running("train")
 
         devices = slice_of(MIXED).devices
-        for number, rule in enumerate(rules):
-            claim = f"{path}/case-{number}"
-            status = wait_for(
-                claim, lambda claim=claim: cluster.kube.get(claim)["status"].get("allocation")
-            )
-            allocated = {
-                f"{each['pool']}/{each['device']}" for each in status["devices"]["results"]
-            }
+        for name, rule in zip(names, rules, strict=True):
+            results = cluster.kube.get(f"{path}/{name}")["status"]["allocation"]["devices"][
+                "results"
+            ]
+            allocated = {f"{each['pool']}/{each['device']}" for each in results}
             assert allocated == {each.claim_name for each in devices if rule.accepts(each)}, rule
 
     def test_explain_says_which_nodes_could_serve_the_claims(self, cluster, team):
