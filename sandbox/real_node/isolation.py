@@ -23,6 +23,7 @@ from pathlib import Path
 
 from gpupin.errors import GpupinError
 from sandbox.processes import Process
+from sandbox.programs import KUBERNETES
 
 UNSHARE = (
     *("unshare", "--user", "--map-root-user", "--mount", "--net", "--pid", "--ipc", "--uts"),
@@ -62,6 +63,7 @@ class Isolation:
         python = staged_prefix / Path(sys.executable).resolve().relative_to(prefix)
         imports = map(self.reachable, (SOURCE, Path(sysconfig.get_path("purelib"))))
         env = {
+            "GPUPIN_SANDBOX_KUBERNETES": KUBERNETES,
             "HOME": str(self.home),
             "TMPDIR": str(self.home),
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
