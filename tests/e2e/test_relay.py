@@ -96,6 +96,14 @@ def test_enable_and_disable_redirect_the_plugin_of_that_node_alone(cluster, cont
     variable = {"name": "KUBELET_SOCKET", "value": f"{SOCKETS}/gpupin.sock"}
     assert plugin_variables(cluster) == {machine.name: [variable], A.name: None}
     assert "restart" not in cluster.gpupin("relay", "enable", machine.name).stdout
+    assert (
+        "restart" not in cluster.gpupin("relay", "enable", machine.name, "--mode", "exact").stdout
+    )
+    assert (
+        '"mode":"exact"' in node_of(cluster, machine)["metadata"]["annotations"][keys.RELAY_STATUS]
+    )
+    cluster.gpupin("relay", "enable", machine.name)
+    assert status_of(cluster, machine)["mode"] == "exact"
 
     assert cluster.gpupin("relay", "disable", "--all-nodes").exit_code == 0
     assert plugin_variables(cluster) == {machine.name: None, A.name: None}

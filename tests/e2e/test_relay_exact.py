@@ -22,7 +22,7 @@ def machine(cluster):
     def is_ready():
         node = cluster.kube.get(f"{NODES}/{machine.name}")
         state = cluster.report("relay", "status", machine.name)["nodes"][0]["state"]
-        return state == "active" and keys.INVENTORY in node["metadata"]["annotations"]
+        return state == "active" and keys.INVENTORY in node["metadata"].get("annotations", ())
 
     wait_for("its relay and agent", is_ready)
     return machine

@@ -11,6 +11,7 @@ import grpc
 import pytest
 from prometheus_client import Counter
 
+from gpupin.model import keys
 from node_agent.relay import api
 from node_agent.relay.holders import BoundPod
 from node_agent.relay.kubelet import Kubelet
@@ -30,6 +31,7 @@ class Host:
         self.folder, self._cleanup = directory / "device-plugins", cleanup
         self.folder.mkdir()
         self.reports, self.offered_to_plugin = queue.SimpleQueue(), []
+        self.marker_reports, self._endpoints = queue.SimpleQueue(), {}
         self.shared = SharedFence()
         refusals = Counter("refusals", "", ["reason"], registry=None)
         self.sockets = Sockets(self.shared, Kubelet(directory), refusals)
@@ -39,7 +41,7 @@ class Host:
         self._serve("kubelet.sock", api.REGISTRATION, {"Register": self._register})
         self.sockets.maintain(status_is_published=False)
 
-    def start_plugin(self):
+    def start_plugin(self, registers=True):
         methods = {
             "GetDevicePluginOptions": lambda *call: b"\x10\x01",
             "ListAndWatch": self._list_devices,
@@ -47,7 +49,8 @@ class Host:
             "Allocate": lambda *call: REPLY,
         }
         self.plugin = self._serve("nvidia-gpu.sock", api.DEVICE_PLUGIN, methods)
-        self.register_plugin()
+        if registers:
+            self.register_plugin()
 
     def register_plugin(self, **fields):
         usual = {"version": api.VERSION, "endpoint": "nvidia-gpu.sock", "resource_name": GPU}
@@ -61,12 +64,12 @@ class Host:
         with self.shared.edit() as fence:
             fence.holders.pods["pin"] = BoundPod("pin", "team/pin", (uuid,))
 
-    def call(self, method, request):
+    def call(self, method, request, resource=GPU):
         body = request.SerializeToString()
-        return api.call(self._endpoint, api.DEVICE_PLUGIN, method, body, timeout=30)
+        return api.call(self._endpoints[resource], api.DEVICE_PLUGIN, method, body, timeout=30)
 
-    def allocate(self, *ids):
-        return self.call("Allocate", api.Allocation(containers=[api.DeviceIds(ids=ids)]))
+    def allocate(self, *ids, resource=GPU):
+        return self.call("Allocate", api.Allocation(containers=[api.DeviceIds(ids=ids)]), resource)
 
     def _serve(self, name, service, methods):
         server = api.serve(self.folder / name, service, methods)
@@ -74,14 +77,16 @@ class Host:
         return server
 
     def _register(self, request, context):
-        self._endpoint = self.folder / api.RegisterRequest.FromString(request).endpoint
-        self._threads.submit(self._watch)
+        asked = api.RegisterRequest.FromString(request)
+        self._endpoints[asked.resource_name] = self.folder / asked.endpoint
+        self._threads.submit(self._watch, asked.resource_name)
         return b""
 
-    def _watch(self):
-        with api.connect(self._endpoint) as channel:
+    def _watch(self, resource):
+        reports = self.reports if resource == GPU else self.marker_reports
+        with api.connect(self._endpoints[resource]) as channel:
             for devices in api.watch_devices(channel):
-                self.reports.put(devices)
+                reports.put(devices)
 
     def _list_devices(self, request, context):
         plain = (api.Device(id=id, health=api.HEALTHY).SerializeToString() for id in GPUS)
@@ -112,6 +117,32 @@ def test_the_first_report_hides_the_pin_and_keeps_the_numa_hints(host):
     devices = host.reports.get(timeout=30)
     assert [device.health for device in devices] == [*[api.HEALTHY] * 3, api.UNHEALTHY]
     assert all(device.SerializeToString().endswith(NUMA_HINT) for device in devices)
+
+
+def test_mode_exact_is_in_force_once_the_numa_hints_are_gone(host):
+    host.reports.get(timeout=30)
+    wait_for("the hints", lambda: host.shared.read(lambda fence: fence.kubelet_has_numa))
+    with host.shared.edit() as fence:
+        fence.wanted_mode = keys.EXACT_MODE
+        assert fence.mode == keys.FENCE_MODE
+    assert not any(NUMA_HINT in each.SerializeToString() for each in host.reports.get(timeout=30))
+    assert host.shared.wait_for(lambda fence: fence.mode == keys.EXACT_MODE, seconds=30)
+
+
+def test_a_bypass_refuses_the_marker_and_takes_all_its_units_away(host):
+    host.sockets.maintain(status_is_published=True)
+    units = [unit.id for unit in host.marker_reports.get(timeout=30)]
+    assert host.allocate(units[0], resource=keys.RELAY_RESOURCE) == b"\x0a\x00"  # one empty item
+
+    host.plugin.stop(None).wait()
+    wait_for("the relay to notice", lambda: not host.sockets.ready_for_pods)
+    host.start_plugin(registers=False)
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(host.allocate, units[1], resource=keys.RELAY_RESOURCE)
+        wait_for("the answer", lambda: host.sockets.maintain(True) or reply.done())
+    with pytest.raises(grpc.RpcError, match="not behind the relay"):
+        reply.result()
+    assert {unit.health for unit in host.marker_reports.get(timeout=30)} == {api.UNHEALTHY}
 
 
 def test_the_plugin_chooses_among_the_devices_that_are_left(host):
