@@ -135,7 +135,15 @@ class Holders:
         ]
 
     def _candidates(self) -> set[str]:
-        return self._listing.keys() - {pod.ref for pod in self.pods.values() if pod.admitted}
+        admitted = {pod.ref for pod in self.pods.values() if pod.admitted}
+        # Such an entry is still that of the ended pod, and not of its successor with the same name.
+        ended = {
+            holder.ref
+            for replica, holder in self.known.items()
+            if holder.uid and holder.uid not in self.pods
+            if replica in self._listing.get(holder.ref, ())
+        }
+        return self._listing.keys() - admitted - ended
 
     def _only_one_waiting(self, refs: set[str], resource: str) -> BoundPod | None:
         waiting = [p for p in self.pods.values() if p.ref in refs and self.awaited(p, resource)]

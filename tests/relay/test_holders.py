@@ -84,3 +84,13 @@ def test_after_a_reboot_a_held_device_is_not_hidden_although_the_list_is_empty(n
     rebooted.ids = [A, B]
     rebooted.plugin_reports()
     assert (rebooted.shown, holders(rebooted)) == ({A}, {A: "job"})
+
+
+def test_a_successor_is_not_being_admitted_while_the_kubelet_lists_the_old_pods_devices(node):
+    old = node.run("old", A, name="web-0")
+    del node.fence.holders.pods[old.uid]
+    node.bind("new", gpus=1, name="web-0")
+    job = node.bind("job", gpus=1)
+    node.listing[job.ref] = set()
+    node.sync()
+    assert node.fence.holders.being_admitted(GPU) == job
