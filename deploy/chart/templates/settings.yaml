@@ -1,3 +1,6 @@
+{{- if not .Values.relay }}
+{{- fail "this release has new values, which --reuse-values leaves out. Use --reset-then-reuse-values." }}
+{{- end }}
 # Every service reads this, and so does the gpupin command, so that they all count alike.
 apiVersion: v1
 kind: ConfigMap

@@ -1,0 +1,87 @@
+"""From the released version, taken from git, to this one, under running and arriving pods."""
+
+import itertools
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from gpupin.errors import GpupinError
+from gpupin.model import keys
+from sandbox import release
+from sandbox.pods import pod
+from sandbox.processes import wait_for
+from sandbox.runtime import LocalPod
+from tests.builders import ROOT
+from tests.e2e.cluster import MIG, A, B
+
+RELEASED = "f62d01a"
+CA = "/api/v1/namespaces/gpupin/secrets/gpupin-ca"
+
+
+@pytest.fixture
+def released_source(tmp_path):
+    archive = ["git", "-C", ROOT, "archive", "--output", tmp_path / "source.tar", RELEASED]
+    if not shutil.which("git") or subprocess.run(archive, capture_output=True).returncode:
+        pytest.skip(f"this is not a git checkout that has commit {RELEASED}")
+    with tarfile.open(tmp_path / "source.tar") as tar:
+        tar.extractall(tmp_path / "source", filter="data")
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def released(cluster, released_source, monkeypatch):
+    """Installs the released chart, whose pods then run the released code."""
+    environment = LocalPod._environment
+
+    def with_released_code(local, container):
+        is_released = container["image"].endswith(":released")
+        extra = {"PYTHONPATH": str(released_source)} if is_released else {}
+        return environment(local, container) | extra
+
+    monkeypatch.setattr(LocalPod, "_environment", with_released_code)
+    cluster.release.uninstall()
+    with monkeypatch.context() as patch:
+        patch.setattr(release, "CHART", released_source / "deploy/chart")
+        patch.delitem(cluster.release._base, "relay")
+        cluster.configure({"image": {"tag": "released"}})
+
+
+def test_an_upgrade_disturbs_no_pod_and_keeps_what_was_stored(cluster, team, released):
+    assert "gpupin_wakeups_total" not in "".join(cluster.metrics()), "the released code runs"
+    cluster.gpupin("cordon", MIG.uuids[0])
+    cluster.cleanup.callback(cluster.gpupin, "uncordon", MIG.uuids[0])
+    team.create(pod("holder", pin=A.uuids[0]))
+    team.create(pod("request", gpus=3, nodeSelector={"zone": "b"}))
+    wait_for("both to run", lambda: len(team.running()) == 2)
+    team.create(pod("waiter", pin=A.uuids[0]))
+    team.wait_until_waiting("waiter")
+    ca = cluster.kube.get(CA)["data"]
+
+    with pytest.raises(GpupinError, match="--reset-then-reuse-values"):
+        cluster.sandbox.helm("upgrade", "gpupin", release.CHART, "-n", "gpupin", "--reuse-values")
+    old_pods = {local.name for local in cluster.sandbox.kubelets.local.values()}
+    cluster.configure({}, wait=False)
+    shared, numbers = {keys.SHARE: "true"}, itertools.count()
+
+    def old_replicas_are_gone():
+        number = next(numbers)
+        dry_run = {"dryRun": "All"} if number % 20 else None
+        manifest = pod(f"meanwhile-{number}", pin=MIG.uuids[1], annotations=shared)
+        cluster.kube.create(team.path, manifest, dry_run)
+        return old_pods.isdisjoint(
+            each.name for each in list(cluster.sandbox.kubelets.local.values())
+        )
+
+    wait_for("the old replicas to go", old_replicas_are_gone)
+    cluster.release.wait_until_ready()
+
+    assert cluster.kube.get(CA)["data"] == ca
+    assert {"holder": A.name, "request": B.name}.items() <= team.running().items()
+    assert "cordoned" in [
+        row["state"] for row in cluster.report("gpus", "--node", MIG.name)["gpus"]
+    ]
+    team.finish("holder")
+    assert team.wait_until_running("waiter") == A.name
+    assert team.wait_until_running("meanwhile-0") == MIG.name
