@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from gpupin.model.assigned import Assigned, AssignedContainer
-from gpupin.model.requests import DeviceRequest, Role
+from gpupin.model.nodes import Node
+from gpupin.model.requests import Demand, DeviceRequest, Role
 from gpupin.model.selectors import ANY_DEVICE
 
 
@@ -22,16 +23,20 @@ class Assignment(Struct, frozen=True, gc=False):
     # Whether the kubelet will follow it. If not, only pins are sure to get these devices.
     is_followed: bool = False
 
-    def for_relay(self) -> Assigned | None:
+    def for_relay(self, node: Node | None, demand: Demand) -> Assigned | None:
+        """The containers for which the kubelet allocates devices, if it will follow this."""
+        if not (self.is_followed and node and node.relay):
+            return None
+        resource_of = {device.uuid: device.resource for device in node.relay.devices}
         containers = tuple(
             AssignedContainer(
                 name=each.container,
-                resource=resource,
+                resource=resource_of[each.uuids[0]],
                 devices=each.uuids,
                 binding=each.request.selector != ANY_DEVICE,
                 init=each.request.role is Role.INIT,
             )
             for each in self.containers
-            if (resource := each.request.resource or each.request.pin_limit)
+            if each.request.resource or demand.pins_by_plugin
         )
-        return Assigned(containers=containers) if self.is_followed and containers else None
+        return Assigned(containers=containers) if containers else None

@@ -87,9 +87,10 @@ class Ledger:
         with self.lock:
             outcome = self.allocate(pod, node, now)
             if isinstance(outcome, Assignment) and pod.demand:
+                assigned = outcome.for_relay(self.directory.nodes.get(node), pod.demand)
                 # An earlier Binding may yet arrive, so a second one must name the same devices.
-                earlier = self.placed.get(pod.uid)
-                assigned = earlier.assigned if earlier else outcome.for_relay()
+                if earlier := self.placed.get(pod.uid):
+                    assigned = earlier.assigned
                 self.booked.add(pod.uid)
                 self._place(node, replace(pod, node=node, bound_at=now, assigned=assigned))
             return outcome

@@ -44,7 +44,6 @@ class DeviceRequest(Struct, frozen=True, gc=False):
     selector: Selector = ANY_DEVICE
     shared: bool = False
     role: Role = Role.APP
-    pin_limit: str | None = None  # for a pin: the resource on which it has a limit of its size
 
 
 class Demand(Struct, frozen=True, gc=False):
@@ -109,9 +108,7 @@ def _device_requests(
     container: ContainerGpus, selector: Selector = ANY_DEVICE, shared: bool = False
 ) -> Iterator[DeviceRequest]:
     if pins := container.pins:
-        limit = next((name for name, n in container.limits.items() if n == len(pins)), None)
-        pinned = replace(selector, uuids=pins)
-        yield DeviceRequest(None, len(pins), pinned, shared, container.role, limit)
+        yield DeviceRequest(None, len(pins), replace(selector, uuids=pins), shared, container.role)
     else:
         for resource, amount in sorted(container.limits.items()):
             yield DeviceRequest(resource, amount, selector, role=container.role)

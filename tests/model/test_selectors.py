@@ -139,7 +139,7 @@ def test_where_the_kubelet_picks_every_device_must_do(relay, machine, annotation
     world.add(machine, **with_relay(machine, relay) if relay else {})
     outcome = world.allocate("n", gpus=amount, annotations=annotations)
     assert getattr(outcome, "code", None) is (None if fits else Code.KUBELET_MAY_PICK_OTHERS)
-    assert not fits or outcome.for_relay() is None
+    assert not fits or not outcome.is_followed
 
 
 def test_a_device_that_is_held_now_may_still_be_picked_but_a_hidden_one_not():
@@ -180,9 +180,9 @@ def test_each_container_gets_a_linked_set_of_its_own():
 def test_with_an_init_container_the_pods_devices_come_from_one_set():
     world = exact(PAIRS)
     world.read("n", busy=[0])
-    found = world.allocate("n", gpus=2, initContainers=[container("i", gpus=1)], annotations=NVLINK)
-    assert positions(world, found) == [[2], [2, 3]]
-    assert list(found.for_relay().devices().values()) == [1, 1]
+    asked = world.pod(gpus=2, initContainers=[container("i", gpus=1)], annotations=NVLINK)
+    assert positions(world, world.ledger.book(asked, "n", world.now)) == [[2], [2, 3]]
+    assert list(world.ledger.placed[asked.uid].assigned.devices().values()) == [1, 1]
 
 
 def test_numa_bind_keeps_a_container_on_one_numa_node():
