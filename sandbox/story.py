@@ -14,10 +14,12 @@ import msgspec
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model import keys
 from gpupin.model.nodes import Node
+from gpupin.model.selector_annotations import MODEL
 from gpupin.sources.kube import Json
 from gpupin.sources.nodes import NODES, WireNode
+from gpupin.sources.pods import WirePod
 from sandbox.cluster import Sandbox
-from sandbox.hardware import A100, H100, Machine
+from sandbox.hardware import A100, H100, L4, Machine
 from sandbox.kubelets import USE_ANNOTATION
 from sandbox.pods import pod, waits_because
 from sandbox.processes import fetch, wait_for
@@ -29,6 +31,7 @@ ONE = Machine("gpu-1").add(A100, 4)
 TWO = Machine("gpu-2").add(A100, 4)
 THREE = Machine("gpu-3").add(H100, slices=["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"])
 FOUR = Machine("gpu-4", relay=True).add(A100, 4)
+FIVE = Machine("gpu-5", relay="exact").add(A100, 3).add(L4)
 VALUES = {"webhook": {"replicas": 1}, "scheduler": {"replicas": 1}}
 
 
@@ -40,7 +43,7 @@ def play(say: Say, *, keep: bool) -> None:
         story = Story(sandbox, say)
         story.tell()
         if keep:
-            story.set_the_stage()
+            story.prepare_for_visitors()
             with contextlib.suppress(KeyboardInterrupt):
                 signal.pause()
 
@@ -51,9 +54,16 @@ class Story:
         self._pods = sandbox.namespace("default")
 
     def tell(self) -> None:
-        for number, scene in enumerate(
-            (self.pin, self.refuse, self.queue, self.avoid, self.burst, self.share), 1
-        ):
+        scenes = (
+            self.pin,
+            self.refuse,
+            self.queue,
+            self.avoid,
+            self.burst,
+            self.share,
+            self.select,
+        )
+        for number, scene in enumerate(scenes, 1):
             self._say(f"\n{number}. {scene.__doc__}")
             scene()
 
@@ -97,10 +107,16 @@ class Story:
             list(pool.map(self._pods.create, (pod(name, gpus=1) for name in names)))
 
         def waiting() -> list[str]:
-            reasons = map(waits_because, self._pods.pods())
-            return [reason for reason in reasons if "nodes are available" in reason]
+            pods = self._pods.pods()
+            return [
+                waits_because(p)
+                for p in pods
+                if msgspec.convert(p, WirePod).to_model().unschedulable
+            ]
 
-        wait_for("the burst to settle", lambda: len(self._pods.running()) + len(waiting()) == 7)
+        wait_for(
+            "the burst to be scheduled", lambda: len(self._pods.running()) + len(waiting()) == 7
+        )
         placed = self._report_running(names)
         self._report(f"{len(waiting())} wait: {waiting()[0]}")
         self._sandbox.kubelets.foreign.clear()
@@ -120,7 +136,15 @@ class Story:
         for name in names:
             self._report_devices(name)
 
-    def set_the_stage(self) -> None:
+    def select(self) -> None:
+        """On a node with two models, a pod asks for one by name and gets it."""
+        self._add(FIVE)
+        self._report(f"{FIVE.name} has 3 A100s and an L4, and a relay in mode exact")
+        self._pods.create(pod("small", gpus=1, annotations={MODEL: "L4"}))
+        self._report(f"small asks for 1 {keys.GPU_RESOURCE}, with the annotation {MODEL}: L4")
+        self._report_devices("small")
+
+    def prepare_for_visitors(self) -> None:
         sandbox = self._sandbox
         self._pods.clear()
         sandbox.kubelets.foreign[ONE.uuids[3]] = 70

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from sandbox import story
 from sandbox.processes import fetch, wait_for
 from sandbox.programs import programs
 from tests.builders import ROOT
@@ -83,8 +84,13 @@ def test_from_a_wheel_it_tells_the_story_stays_up_for_the_examples_and_stops_at_
                 "2 run on gpu-2",
                 "4 wait",
                 "4 run on gpu-1",
+                "pinned runs on gpu-4",
+                "any-3 runs on gpu-4",
+                f"small runs on gpu-5, with {story.FIVE.uuids[3]} (NVIDIA L4)",
             ):
                 assert outcome in transcript
+            on_the_shared_node = re.findall(r"runs on gpu-4, with (\S+)", transcript)
+            assert sorted(on_the_shared_node) == sorted(story.FOUR.uuids)
             kubectl = (
                 programs() / "kubectl",
                 "--kubeconfig",
