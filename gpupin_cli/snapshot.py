@@ -88,6 +88,6 @@ class Snapshot:
         in_doubt = (state for state in self.view.states() if state.outside_use)
         if any(found.unlocated_pods for state in in_doubt for found in state.resources.values()):
             try:
-                self.ledger.backdate(dcgm.onsets(self.ledger.settings))
+                self.ledger.backdate(dcgm.busy_since(self.ledger.settings))
             except PrometheusError as error:
                 self.notes.append(f"the GPUs of new pods may show as in outside use: {error}")

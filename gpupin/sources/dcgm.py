@@ -87,19 +87,19 @@ class Dcgm:
             averages |= {key: Average(p, memory.get(key)) for key, p in percents.items()}
         return averages
 
-    def onsets(self, settings: LedgerSettings) -> dict[str, float]:
+    def busy_since(self, settings: LedgerSettings) -> dict[str, float]:
         """When devices turned busy, for those that are busy now and were idle within two lags."""
         poll, step = _Poll(self._prometheus), settings.max_lag_seconds / STEPS_PER_LAG
         window = f"{_duration(2 * settings.max_lag_seconds)}:{_duration(step)}"
-        busy_since: dict[str, float] = {}
+        times: dict[str, float] = {}
         for metrics in poll.parts_of(self._all):
             busy, known = _busy(metrics, settings), " or ".join(metrics.signs_of_use)
             idle = f"max by ({DEVICE_LABELS}) ({known}) unless on ({DEVICE_LABELS}) {busy}"
             last_idle = f"max_over_time(timestamp({idle})[{window}])"
             asked_at = time.time()
             ages = poll.per_device("min", f"(time() - {last_idle}) and on ({DEVICE_LABELS}) {busy}")
-            busy_since |= {key: asked_at - age + step for key, age in ages.items()}
-        return busy_since
+            times |= {key: asked_at - age + step for key, age in ages.items()}
+        return times
 
 
 class _Poll:

@@ -143,7 +143,7 @@ def _header(text: str) -> tuple[str, str]:
 
 def _secret(path: str) -> str:
     try:
-        secret = Path(path).read_text(encoding="utf-8").strip()
+        secret = Path(path).read_text(encoding="utf-8-sig").strip()
     except (OSError, UnicodeError) as error:
         raise PrometheusError(f"cannot read {path}: {error}") from error
     if not secret.isprintable():  # or the HTTP library would quote it in its complaint

@@ -150,10 +150,10 @@ def test_the_idle_allowance_goes_by_slice_size_in_readings_and_in_queries(promet
 
     first = min(reading.sampled_at for reading in dcgm.readings(30).values())
     wait_for("some idle history", lambda: time.time() > first + 1)
-    assert (busy(), dcgm.onsets(settings)) == ([False] * 4, {})
+    assert (busy(), dcgm.busy_since(settings)) == ([False] * 4, {})
     prometheus.slices.render = lambda: slices_page(in_use=True)
     wait_for("the jobs to show", lambda: all(busy()))
-    assert len(dcgm.onsets(settings)) == 4
+    assert len(dcgm.busy_since(settings)) == 4
 
 
 def test_a_card_that_reports_no_memory_has_an_average_all_the_same(prometheus):
@@ -233,8 +233,8 @@ def test_a_bearer_token_that_rotates(gateway, tmp_path):
     file = tmp_path / "token"
     settings = PrometheusSettings(prometheus_token_file=str(file), **gateway.settings)
     dcgm = Dcgm(f"{gateway.url}/prometheus/", settings)
-    for token in ("first", "second"):
-        file.write_text(f"{token}\r\n")
+    for token, encoding in (("first", "utf-8"), ("second", "utf-8-sig")):
+        file.write_text(f"{token}\r\n", encoding)
         gateway.login = f"Bearer {token}"
         assert U[0] in dcgm.readings(30)
     assert gateway.queries == 8
