@@ -35,7 +35,7 @@ SCHEDULERS = {
 }
 MEASURES = (
     "Pods put on a node with too few free GPUs",
-    "Pods handed a GPU with foreign load",
+    "Pods handed a GPU in outside use",
     "8-GPU jobs that start at once on free GPUs",
 )
 
@@ -95,7 +95,7 @@ def _play(
     foreign = set(sandbox.kubelets.foreign)
     idle = {machine.name: set(machine.uuids) - foreign for machine in machines}
     ends: list[tuple[float, str, str, set[str]]] = []
-    tally: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
     for step in range(jobs):
         while ends and ends[0][0] <= step:
             _, name, node, picked = heapq.heappop(ends)
@@ -107,18 +107,18 @@ def _play(
         main = container(resources={"limits": limits})
         namespace.create(pod(name, gpus=size, containers=[main], schedulerName=scheduler))
         found = _outcome(namespace, name)
-        tally["large"] += size == 8
+        totals["large"] += size == 8
         if node := found["spec"].get("nodeName"):
             picked = set(sandbox.kubelets.workloads[found["metadata"]["uid"]].picked)
-            tally.update(placed=1, misplaced=len(idle[node]) < size, hit=bool(picked & foreign))
-            tally["started"] += size == 8 == len(idle[node])
+            totals.update(placed=1, misplaced=len(idle[node]) < size, hit=bool(picked & foreign))
+            totals["started"] += size == 8 == len(idle[node])
             idle[node] -= picked
             heapq.heappush(ends, (step + life, name, node, picked))
         else:
             fleet.delete_all(sandbox, f"{namespace.path}/{name}")
     fleet.delete_all(sandbox, namespace.path)
     shares = (("misplaced", "placed"), ("hit", "placed"), ("started", "large"))
-    return tuple(100 * tally[part] / max(1, tally[whole]) for part, whole in shares)
+    return tuple(100 * totals[part] / max(1, totals[whole]) for part, whole in shares)
 
 
 def _outcome(namespace: Namespace, name: str) -> Json:

@@ -13,7 +13,7 @@ routing: dedicated
 injection: env
 # For pinned pods that name none. With cdi, empty means nvidia.
 runtimeClass: ""
-# Whether pins and counts may share a node: forbid or allow.
+# Whether pins and ordinary pods may share a node that has no relay: forbid or allow.
 mixing: forbid
 # binpack or spread.
 strategy: binpack
