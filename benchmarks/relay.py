@@ -107,7 +107,7 @@ def _feed(pods: Sequence[tuple[Team, Json]], halfway: Callable[[], object] = lam
     teams, room = {team for team, _ in pods}, 0
 
     def unfinished() -> int:
-        return sum(team.unfinished() for team in teams)
+        return sum(len(team.unfinished()) for team in teams)
 
     for number, (team, manifest) in enumerate(pods):
         while room <= 0:
@@ -117,7 +117,8 @@ def _feed(pods: Sequence[tuple[Team, Json]], halfway: Callable[[], object] = lam
             halfway()
         team.create(manifest)
         room -= 1
-    wait_for("every pod to end", lambda: unfinished() == 0, seconds=300)
+    for team in teams:
+        team.wait_until_ended()
 
 
 @contextmanager

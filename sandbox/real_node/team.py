@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from gpupin.errors import GpupinError
 from gpupin.sources.kube import Json, Kube
 from sandbox.namespace import Namespace
+from sandbox.pods import waits_because
 from sandbox.processes import wait_for
 from sandbox.real_node.node import RealNode, Run
 
@@ -50,9 +52,24 @@ class Team(Namespace):
             if status["phase"] == "Failed"
         }
 
-    def unfinished(self) -> int:
+    def unfinished(self) -> list[Json]:
         query = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-        return len(self._kube.items(self.path, query))
+        return self._kube.items(self.path, query)
+
+    def wait_until_ended(self, seconds: float = 300) -> None:
+        def check() -> bool:
+            if left := self.unfinished():
+                raise GpupinError("".join(map(_describe, left)))
+            return True
+
+        wait_for("every pod to end", check, seconds)
+
+
+def _describe(pod: Json) -> str:
+    status = pod["status"]
+    containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+    states = {each["name"]: each["state"] for each in containers}
+    return f"\n{pod['metadata']['name']} is {status['phase']}: {waits_because(pod) or states}"
 
 
 def collisions(runs: Iterable[Run]) -> list[tuple[Run, Run]]:

@@ -46,15 +46,11 @@ def with_selectors(pods):
     return allowed
 
 
-def wait_until_ended(*teams):
-    wait_for("every pod to end", lambda: not any(t.unfinished() for t in teams), seconds=300)
-
-
 def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
     pods = mixed_pods(20, GPUS, seed=2)
     allowed = with_selectors(pods)
     team.create_at_once(pods)
-    wait_until_ended(team)
+    team.wait_until_ended()
 
     runs = team.runs()
     assert {run.pod for run in runs} == allowed.keys(), team.failures()
@@ -78,7 +74,8 @@ def test_between_another_schedulers_pods_none_runs_on_a_device_that_it_may_not_h
     for our_pod, their_pod in zip(pods, mixed_pods(8, (), seed=4), strict=True):
         ours.create(our_pod)
         theirs.create(their_pod)
-    wait_until_ended(ours, theirs)
+    ours.wait_until_ended()
+    theirs.wait_until_ended()
 
     assert ours.runs()
     assert theirs.runs()

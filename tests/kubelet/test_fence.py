@@ -117,7 +117,7 @@ def test_a_burst_of_every_shape_all_runs_under_the_topology_manager(
 
     pods = mixed_pods(20, usable, seed=1)
     team.create_at_once(pods)
-    wait_for("every pod to end", lambda: team.unfinished() == 0, seconds=300)
+    team.wait_until_ended()
 
     runs = team.runs()
     assert {run.pod for run in runs} == {each["metadata"]["name"] for each in pods}
