@@ -70,6 +70,8 @@ def new_team(cluster, request):
     yield create
     failures = [team.failures() for team in teams]
     runs = [run for team in teams for run in team.runs()]
+    print("--- running", *(run for run in runs if run.running), sep="\n")
+    print("--- relay status", *cluster.relay_status().values(), sep="\n")
     for team in teams:
         team.clear()
     assert request.node.get_closest_marker("pods_fail") or not any(failures), failures
