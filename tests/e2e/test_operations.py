@@ -134,7 +134,7 @@ def test_doctor_is_content_and_then_finds_each_fault(cluster):
         f"fail {B.uuids[0]} is on more than one node",
         "warn Prometheus has no recent reading of some GPUs on gpu-bare",
         "Set injection=cdi.",
-        "passed the webhook by",
+        "bypassed the webhook",
     ):
         assert words in found
     assert "RuntimeClass nvidia, which does not exist" in findings(cluster, "--injection=cdi")

@@ -68,7 +68,10 @@ class FaultyWire(Proxy):
             request = self.requests.get(source, b"")
             if is_reply and b"/binding" in request and self.lose_binding_replies:
                 return
-            if is_reply and b"watch=true" in request and not data.startswith(b"HTTP/"):
+            if is_reply and b"watch=true" in request:
+                if data.startswith(b"HTTP/"):  # the first events may come in the same packet
+                    headers, end, data = data.partition(b"\r\n\r\n")
+                    target.sendall(headers + end)
                 self.watches_flow.wait()
             if not is_reply and b" HTTP/1.1\r\n" in data:
                 self.requests[target] = data.partition(b"\r\n")[0]
