@@ -3,18 +3,23 @@ BIN := .venv/bin
 READY := .venv/.ready
 KUBELETS ?= 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 
-.PHONY: test test-sandbox test-kubelet test-kubelet-versions lint demo bench constraints
+.PHONY: test test-e2e test-others test-kubelet test-kubelet-versions lint demo bench constraints
 
-# The tests on a real kubelet mostly wait, so they run beside the others.
+# Two halves of about equal length run side by side, since both spend much of their time waiting.
+# They start hundreds of processes, which should not each compile the source again.
 test: lint
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-sandbox test-kubelet
+	@$(BIN)/python -m compileall -q -x '^\./(\.|tests/)' .
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-e2e test-others
 endif
 
-test-sandbox: $(READY)
-	$(BIN)/pytest --ignore=tests/kubelet
+test-e2e: $(READY)
+	$(BIN)/pytest tests/e2e
+
+test-others: $(READY)
+	$(BIN)/pytest --ignore=tests/e2e
 
 test-kubelet: $(READY)
 	$(BIN)/pytest tests/kubelet
