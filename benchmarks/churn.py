@@ -107,7 +107,7 @@ def churn(seconds: int) -> None:
                     sandbox, f"{namespace.path}?fieldSelector=spec.nodeName={gone.name}"
                 )
                 add_node()
-                kubelets.foreign = {dice.choice(m.uuids): 80 for m in dice.sample(machines, 10)}
+                kubelets.outside_use = {dice.choice(m.uuids): 80 for m in dice.sample(machines, 10)}
             if len(memory) < SAMPLES and (step + 1) % (seconds * PODS_PER_SECOND // SAMPLES) == 0:
                 memory.append((memory_mb(scheduler["extender"].pid), memory_mb(watched.pid)))
             if step % 200 == 150:

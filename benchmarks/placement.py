@@ -52,9 +52,9 @@ def run(runs: int, tiny: bool, chart: Path | None = None) -> None:
         uuids = [uuid for machine in machines for uuid in machine.uuids]
         for seed in range(runs):
             busy = random.Random(seed).sample(uuids, len(uuids) // 10)
-            for foreign in ([], busy):
-                sandbox.kubelets.foreign = dict.fromkeys(foreign, 80)
-                _wait_for_free(sandbox, len(uuids) - len(foreign))
+            for outside_use in ([], busy):
+                sandbox.kubelets.outside_use = dict.fromkeys(outside_use, 80)
+                _wait_for_free(sandbox, len(uuids) - len(outside_use))
             for name, scheduler in SCHEDULERS.items():
                 results[name].append(_play(sandbox, namespace, machines, scheduler, seed, jobs))
 
@@ -74,7 +74,7 @@ def _wait_for_free(sandbox: Sandbox, free: int) -> None:
         return (
             fleet.extender_metric(sandbox, "gpupin_free_gpus") == free
             and fleet.extender_metric(sandbox, "gpupin_foreign_gpus")
-            == len(sandbox.kubelets.foreign)
+            == len(sandbox.kubelets.outside_use)
             and fleet.extender_metric(sandbox, "gpupin_unmeasured_nodes") == 0
         )
 
@@ -92,15 +92,15 @@ def _play(
     """One job arrives per step. One that cannot start at once leaves."""
     dice = random.Random(seed)
     mean_life = LOAD * 8 * len(machines) / sum(size * share for size, share in SIZES.items())
-    foreign = set(sandbox.kubelets.foreign)
-    idle = {machine.name: set(machine.uuids) - foreign for machine in machines}
+    outside_use = set(sandbox.kubelets.outside_use)
+    idle = {machine.name: set(machine.uuids) - outside_use for machine in machines}
     ends: list[tuple[float, str, str, set[str]]] = []
     totals: Counter[str] = Counter()
     for step in range(jobs):
         while ends and ends[0][0] <= step:
             _, name, node, picked = heapq.heappop(ends)
             fleet.delete_all(sandbox, f"{namespace.path}/{name}")
-            idle[node] |= picked - foreign
+            idle[node] |= picked - outside_use
         name, life = f"job-{step}", dice.expovariate(1 / mean_life)
         (size,) = dice.choices(list(SIZES), list(SIZES.values()))
         limits = {keys.GPU_RESOURCE: str(size), "cpu": str(6 * size), "memory": f"{48 * size}Gi"}
@@ -110,7 +110,9 @@ def _play(
         totals["large"] += size == 8
         if node := found["spec"].get("nodeName"):
             picked = set(sandbox.kubelets.workloads[found["metadata"]["uid"]].picked)
-            totals.update(placed=1, misplaced=len(idle[node]) < size, hit=bool(picked & foreign))
+            totals.update(
+                placed=1, misplaced=len(idle[node]) < size, hit=bool(picked & outside_use)
+            )
             totals["started"] += size == 8 == len(idle[node])
             idle[node] -= picked
             heapq.heappush(ends, (step + life, name, node, picked))

@@ -1,4 +1,4 @@
-"""Certificates that look after themselves: the CA in a Secret, a leaf per replica, no leader."""
+"""Self-renewing certificates. The CA is in a Secret, and each replica signs its own with it."""
 
 import base64
 import logging

@@ -25,7 +25,7 @@ def renewed(authorities: Sequence[Pair], now: datetime, lifetime: timedelta) -> 
 
 def signer(authorities: Sequence[Pair], now: datetime) -> Pair:
     oldest, newest = authorities[0], authorities[-1]
-    # After a long outage, the old one may expire before the new one has had its time.
+    # After a long outage, the old one may expire before every API server trusts the new one.
     return newest if newest.spent(now) >= SIGN_AT or oldest.spent(now) >= 1 - SIGN_AT else oldest
 
 

@@ -42,7 +42,7 @@ class Kubelets:
         self.workloads: dict[str, Workload] = {}
         self.local: dict[str, LocalPod] = {}
         self.relay_paths: dict[str, RelayPath] = {}  # by node, once it has a relay or plugin pod
-        self.foreign: dict[str, float] = {}  # outside use in percent, by UUID
+        self.outside_use: dict[str, float] = {}  # outside use in percent, by UUID
         self.pod_labels = True  # whether dcgm-exporter names the pod that has a device
         self.double_booked: list[str] = []
         self.overfilled: list[str] = []  # pods for which their node had too few idle GPUs
@@ -69,7 +69,7 @@ class Kubelets:
             pod.thread.join()
 
     def activity(self) -> dict[str, Activity]:
-        activity = {uuid: Activity(percent) for uuid, percent in self.foreign.copy().items()}
+        activity = {uuid: Activity(percent) for uuid, percent in self.outside_use.copy().items()}
         for workload in list(self.workloads.values()):
             for uuid in (*workload.pinned, *workload.picked):
                 before = activity.get(uuid, Activity())
@@ -196,7 +196,7 @@ class Kubelets:
             if len(unbooked) < amount:
                 return None
             random.shuffle(unbooked)
-            if machine.replicas == 1 and len(set(unbooked) - self.foreign.keys()) < amount:
+            if machine.replicas == 1 and len(set(unbooked) - self.outside_use.keys()) < amount:
                 self.overfilled.append(pod.to_model().ref)
             picked += unbooked[:amount]
         return picked

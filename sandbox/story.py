@@ -92,7 +92,7 @@ class Story:
 
     def avoid(self) -> None:
         """A request for any 2 GPUs avoids those that are busy outside Kubernetes."""
-        self._sandbox.kubelets.foreign.update(dict.fromkeys(ONE.uuids, 80))
+        self._sandbox.kubelets.outside_use.update(dict.fromkeys(ONE.uuids, 80))
         metrics = f"http://{self._sandbox.release.service('scheduler')}/metrics"
         busy = f'gpupin_foreign_gpus{{node="{ONE.name}"}} 4'
         wait_for("readings of the load", lambda: busy in (fetch(metrics) or ""))
@@ -119,7 +119,7 @@ class Story:
         )
         placed = self._report_running(names)
         self._report(f"{len(waiting())} wait: {waiting()[0]}")
-        self._sandbox.kubelets.foreign.clear()
+        self._sandbox.kubelets.outside_use.clear()
         self._report(f"the work on {ONE.name} stops")
         wait_for("the others to run", lambda: len(self._pods.running()) == 7)
         self._report_running([name for name in names if name not in placed])
@@ -147,7 +147,7 @@ class Story:
     def prepare_for_visitors(self) -> None:
         sandbox = self._sandbox
         self._pods.clear()
-        sandbox.kubelets.foreign[ONE.uuids[3]] = 70
+        sandbox.kubelets.outside_use[ONE.uuids[3]] = 70
         self._pods.create(pod("notebook", pin=TWO.uuids[3], annotations={USE_ANNOTATION: "3"}))
         self._pods.create(pod("embed", gpus=1, resource=f"{keys.MIG_RESOURCE}2g.20gb"))
         self._say(

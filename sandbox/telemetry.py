@@ -16,7 +16,7 @@ from sandbox.processes import Process, fetch, free_port
 
 class Activity(NamedTuple):
     percent: float = 0  # of the engine, and of the memory
-    pod: str | None = None  # `namespace/name`, which dcgm-exporter knows only for counts
+    pod: str | None = None  # `namespace/name`, which dcgm-exporter knows only for requests
 
 
 def exposition(machines: Iterable[Machine], activity: Mapping[str, Activity]) -> str:

@@ -1,4 +1,4 @@
-"""The KubeSchedulerConfiguration that goes with this extender. A test holds the chart to it."""
+"""The KubeSchedulerConfiguration that goes with this extender. A test checks the chart's."""
 
 from typing import Any
 

@@ -48,7 +48,7 @@ def create_app(
     def admit(route: str) -> Response:
         started = time.perf_counter()
         request = read_body(Review, "an AdmissionReview").request
-        # A fault of ours is no verdict on the pod: a 503 leaves it to the failure policy.
+        # Our own fault must not refuse the pod. A 503 leaves that to the failure policy.
         if problem := cluster.problem():
             raise GpupinError(f"gpupin is not ready: {problem}")
         try:

@@ -91,14 +91,15 @@ class Cluster:
     def reset(self):
         self.cleanup.close()
         kubelets = self.sandbox.kubelets
-        kubelets.foreign.clear()
+        kubelets.outside_use.clear()
         kubelets.pod_labels = True
         while self.namespaces:
             self.namespaces.pop().clear()
         if self.values is not None and self.values.get("routing", "dedicated") == "dedicated":
             free = 'gpupin_free_gpus{resource="nvidia.com/gpu"}'
             wait_for(
-                "a quiet ledger", lambda: self.metrics().get(free) == 8 and self.foreign() == {0}
+                "a quiet ledger",
+                lambda: self.metrics().get(free) == 8 and self.outside_use() == {0},
             )
         kubelets.overfilled.clear()
         double_booked, kubelets.double_booked = kubelets.double_booked, []
@@ -110,16 +111,16 @@ class Cluster:
     def total(self, prefix, component="scheduler", scheme="http"):
         return total(self.metrics(component, scheme), prefix)
 
-    def foreign(self):
-        """The number of foreign devices, by each extender's count."""
+    def outside_use(self):
+        """The number of devices in outside use, by each extender's count."""
         addresses = (local.address("http") for local in self.release.pods("scheduler"))
         pages = (scrape(f"http://{host}:{port}") for host, port in addresses)
         return {total(page, "gpupin_foreign_gpus") for page in pages if page}
 
     def busy(self, uuids):
-        """Put foreign load on just these devices, and wait until gpupin has seen it."""
-        self.sandbox.kubelets.foreign = dict.fromkeys(uuids, 80)
-        wait_for("readings of the load", lambda: self.foreign() == {len(uuids)})
+        """Put outside use on just these devices, and wait until gpupin has seen it."""
+        self.sandbox.kubelets.outside_use = dict.fromkeys(uuids, 80)
+        wait_for("readings of the load", lambda: self.outside_use() == {len(uuids)})
 
     def wait_until_full(self, *machines):
         """The kubelet may hand a pod a busy GPU. Once readings name that pod, another is placed

@@ -187,7 +187,7 @@ def test_pods_that_never_met_gpupin_are_counted(cluster, team, new_namespace):
     team.wait_until_waiting("same", "pinned by another pod")
     team.create(pod("three", gpus=3))
     team.wait_until_waiting("three")
-    cluster.sandbox.kubelets.foreign.clear()
+    cluster.sandbox.kubelets.outside_use.clear()
     old.clear()
     assert [team.wait_until_running(name) for name in ("same", "three")] == [A.name, B.name]
 

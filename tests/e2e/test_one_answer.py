@@ -68,10 +68,10 @@ def test_a_renamed_resource_is_routed_and_counted_with_no_setting(cluster, team)
 
 
 def test_doctor_names_the_idle_gpus_that_no_pod_can_get(cluster, team):
-    cluster.sandbox.kubelets.foreign = {B.uuids[0]: 100 * 153 / 40960}  # a desktop's memory
+    cluster.sandbox.kubelets.outside_use = {B.uuids[0]: 100 * 153 / 40960}  # a desktop's memory
     team.create(pod(pin=A.uuids[0]))
     team.wait_until_running("train")
-    wait_for("the reading", lambda: cluster.foreign() == {1})
+    wait_for("the reading", lambda: cluster.outside_use() == {1})
     output = cluster.gpupin("doctor").stdout
     assert "GPUs on gpu-b do no work, but count as busy because up to 153 MiB" in output
     assert "--busy-memory-mib" in output

@@ -64,7 +64,7 @@ def plugin_variables(cluster):
 def test_pins_and_ordinary_pods_share_a_node_each_on_a_device_of_its_own(cluster, team):
     machine = add_node(cluster, relay=True)
     pinned, cordoned, busy, free = machine.uuids
-    cluster.sandbox.kubelets.foreign[busy] = 80
+    cluster.sandbox.kubelets.outside_use[busy] = 80
     cluster.gpupin("cordon", cordoned)
     wait_for("the relay", lambda: status_of(cluster, machine)["state"] == "active")
     team.create(pod("pin", pin=pinned))
@@ -79,7 +79,7 @@ def test_pins_and_ordinary_pods_share_a_node_each_on_a_device_of_its_own(cluster
         return {each["uuid"]: each["holders"] for each in devices if "holders" in each}
 
     assert list(wait_for("a holder", holders)) == [free]
-    del cluster.sandbox.kubelets.foreign[busy]
+    del cluster.sandbox.kubelets.outside_use[busy]
     wait_for("both to run", lambda: len(team.running()) == 3)
     uids = {(team.get(name)["metadata"]["uid"],) for name in ("one", "two")}
     wait_for("both holders", lambda: set(map(tuple, holders().values())) == uids)

@@ -145,7 +145,7 @@ def test_the_default_scheduler_over_mutual_tls(cluster, team, tmp_path):
     cluster.gpupin("certs", "--out", str(tmp_path), *hosts)
     secret(cluster, "gpupin-extender-tls", tmp_path)
     values = LEAN | {"routing": "default-scheduler"}
-    cluster.sandbox.kubelets.foreign = dict.fromkeys(A.uuids + B.uuids[:1], 80)
+    cluster.sandbox.kubelets.outside_use = dict.fromkeys(A.uuids + B.uuids[:1], 80)
     cluster.configure(values)
     url = f"https://{cluster.release.service('extender')}"
     wait_for("readings", lambda: cluster.total("gpupin_foreign_gpus", "extender", "https") == 5)

@@ -1,4 +1,4 @@
-"""GPU nodes are often tainted, and only pods with a GPU limit get the toleration by themselves."""
+"""Lets a pin onto a tainted GPU node. Clusters do that by themselves only for GPU limits."""
 
 from gpupin.model import keys
 from gpupin.sources.kube import Json

@@ -21,7 +21,7 @@ def finalize_variables(admission: Admission) -> None:
 
 
 def finalize_variable(gpus: ContainerGpus, container: Json, *, isolated: bool) -> None:
-    """Leave nothing to be decided after admission, by an image or by an edited annotation."""
+    """Write the value out, so that no image or edited annotation can change it later."""
     is_set = any(map(_is_the_variable, container.get("env") or ()))
     has_request = gpus.limits and not gpus.pins  # the device plugin sets its variable
     text = gpus.variable.text
