@@ -23,7 +23,7 @@ WATCH_WAIT_SECONDS = 2
 class CatchUp:
     def __init__(self, kube: Kube, ledger: Ledger) -> None:
         self._kube, self._ledger, self._term = kube, ledger, Term(kube)
-        self._lock = threading.Lock()
+        self._lock, self._listing = threading.Lock(), threading.Lock()
         self._last_bind_at = self._distrusted_at = float("-inf")
         # A pod that we have bound since the pause. Once the watch shows it, it has shown all
         # that was bound before.
@@ -36,8 +36,10 @@ class CatchUp:
                 self._term.claim()
                 self._distrusted_at, self._marker = time.monotonic(), None
             self._last_bind_at, term = time.monotonic(), self._term.number
-        if self._marker is None or self._marker in self._ledger.booked:
-            self._wait_for_pods_on(node)
+        # One at a time, or every bind of a burst would make a list before the first has its marker.
+        with self._listing:
+            if self._marker is None or self._marker in self._ledger.booked:
+                self._wait_for_pods_on(node)
         return term
 
     def before_resend(self, node: str, term: int | None) -> bool:
