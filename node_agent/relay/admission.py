@@ -22,6 +22,7 @@ class _Rank(IntEnum):
     CLOSED = auto()  # but not to this pod, which was bound in time
     PREFERRED_BY_ANOTHER = auto()
     REFUSED = auto()
+    IN_USE = auto()
 
 
 def shortlist(
@@ -29,9 +30,12 @@ def shortlist(
 ) -> tuple[list[Replica], list[Replica]]:
     """The replicas that a container must get, and those that the plugin may pick from."""
     kept = fence.assignments.kept(available, pod, amount)
+    in_use = fence.holders.listed_for_others(pod)
 
     def rank(replica: Replica) -> _Rank:
         promise = kept.get(replica)
+        if replica in in_use:
+            return _Rank.IN_USE
         if fence.refusal(replica, pod, now):
             return _Rank.REFUSED
         if promise and not promise.is_next:
@@ -71,6 +75,8 @@ def _check(
     if pod and (wrong := fence.assignments.unassigned(replicas, pod)):
         message = f"the kubelet picked {wrong[0].uuid}, which is not assigned to this container"
         return Refusal("not-assigned", f"{message}. Create the pod again.")
+    if pod and (in_use := sorted(fence.holders.listed_for_others(pod).intersection(replicas))):
+        return Refusal("in-use", f"{in_use[0].uuid} is not available (another pod has it)")
     if taken := _needed_by_others(fence, replicas, pod):
         return Refusal("assigned", f"{taken[0].uuid} is not available (assigned to another pod)")
     for replica in replicas:

@@ -68,6 +68,15 @@ class Holders:
     def held_by(self, pod: BoundPod, resource: str) -> list[Replica]:
         return [r for r, by in self.known.items() if by.uid == pod.uid and r.resource == resource]
 
+    def listed_for_others(self, pod: BoundPod | None) -> set[Replica]:
+        """What the kubelet's latest list gives to other pods.
+
+        The kubelet can offer these again: a pod-resources call during Allocate, just after some
+        pod has ended, makes it forget that the devices of that Allocate call are taken.
+        """
+        others = (held for ref, held in self._listing.items() if not (pod and ref == pod.ref))
+        return {replica for held in others for replica in held}
+
     def awaited(self, pod: BoundPod, resource: str) -> int:
         """How many replicas the kubelet has yet to give the pod."""
         if resource not in pod.limits:

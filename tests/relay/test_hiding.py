@@ -3,7 +3,9 @@
 import pytest
 
 from gpupin.model.relay_status import RelayDevice
+from node_agent.relay import admission
 from node_agent.relay.fence import GRACE_SECONDS, MAX_GRACE_SECONDS
+from node_agent.relay.holders import Replica
 from tests.relay.node import GPU, GPUS, TICK, A, B, C, D, Node
 
 
@@ -136,6 +138,15 @@ def test_the_kubelet_is_steered_away_from_a_device_before_it_is_hidden(node):
     node.restrict(cordoned=[A, B])
     assert node.shortlist(2) == ([], [C, D])
     assert node.shortlist(3) == ([C, D], [A, B])
+
+
+def test_no_pod_gets_a_device_that_the_kubelet_offers_though_another_pod_has_it(node):
+    node.run("first", A)
+    node.end(node.run("ended", B))
+    second, taken, released = node.bind("second", gpus=1), Replica(GPU, A), Replica(GPU, B)
+    lists = admission.shortlist(node.fence, [taken, released], 1, second, node.now)
+    assert lists == ([], [released])
+    assert admission.allocate(node.fence, [taken], second, node.now).reason == "in-use"
 
 
 def test_a_released_device_is_picked_last_until_the_extender_has_had_time_to_see_it(node):
