@@ -48,6 +48,14 @@ def test_a_device_that_is_hidden_for_an_earlier_pin_is_not_trusted_to_stay_so(wo
     assert code(world, gpus=1) is Code.RELAY_NOT_DONE
 
 
+def test_a_pin_waits_for_starting_pods_if_its_device_is_hidden_only_for_an_earlier_pin(world):
+    report(world, {0: PINNED})
+    world.run("job", "n", gpus=1)
+    assert code(world, pin=UUIDS[0]) is Code.MAY_BE_IN_USE
+    report(world, {0: PINNED, 1: {"holders": ("job",)}})
+    assert code(world, pin=UUIDS[0]) is None
+
+
 @pytest.mark.parametrize("allocatable", [4, 2], ids=["allocatable lags", "it has followed"])
 def test_a_pin_and_a_cordon_cost_just_their_devices(world, allocatable):
     world.run("pin", "n", pin=UUIDS[0])

@@ -119,9 +119,14 @@ def _pins_close_it(state: NodeState, found: ResourceState) -> bool:
 def _may_have_been_picked(
     state: NodeState, found: ResourceState, uuid: str, pins: Collection[str]
 ) -> bool:
-    if not (found.unlocated_pods and state.devices[uuid].holding.exposed):
+    device = state.devices[uuid]
+    if found.resource.source is Source.RELAY:
+        # If its status hides the device for a pin that has ended, it may be showing it already.
+        stays_hidden = not device.holding.exposed and (device.pins or device.restricted)
+        return bool(found.unlocated_pods) and not stays_hidden
+    if not (found.unlocated_pods and device.holding.exposed):
         return False
-    if found.resource.source is Source.RELAY or state.mixing is Mixing.FORBID:
+    if state.mixing is Mixing.FORBID:
         return True
     # With `allow`, wait only if the other devices cannot be enough for those pods.
     return uuid in free_replicas(found) and spare(found, free_replicas(found, pins)) < 0
