@@ -11,6 +11,8 @@ from gpupin.model.victims import Cost, Victims, choose_victims, cost
 from gpupin.skipped import skipping
 
 MAX_CACHED_DEMANDS = 32
+# Whether an eviction would help also depends on past readings, which age while nothing changes.
+HOPELESS_SECONDS = 30
 
 
 class Occupants(NamedTuple):
@@ -29,7 +31,12 @@ class Candidates:
         self._changed_nodes = set(ledger.facts)
         # By demand, priority and namespace; the least recently used first.
         self._hopeless: dict[tuple[Demand, int, str], set[str]] = {}
+        self._forgotten_at = -math.inf
         ledger.listeners.append(self._invalidate)
+
+    def forget_old_answers(self, now: float) -> None:
+        if now - self._forgotten_at > HOPELESS_SECONDS:
+            self._hopeless, self._forgotten_at = {}, now
 
     def lowest_priority(self) -> float:
         self._refresh()

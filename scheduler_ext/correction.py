@@ -1,7 +1,8 @@
 """The `preempt` call. The scheduler chooses victims by how many GPUs they hold, not which."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from gpupin.background import paced
 from gpupin.errors import GpupinError
@@ -21,6 +22,14 @@ class Correction:
 
     def correct(self, pod: Pod, proposed: VictimsByNode, now: float) -> VictimsByNode:
         """The nodes that the scheduler may choose from, each with victims that really make room."""
+        right = self._right_victims(pod, proposed, now)
+        if right:
+            self._preemption.searches.leave_to_scheduler(pod, now)
+        else:
+            self._preemption.searches.turned_down(pod, proposed, now)
+        return right
+
+    def _right_victims(self, pod: Pod, proposed: VictimsByNode, now: float) -> VictimsByNode:
         if self._ledger.quota_refusal(pod):
             return {}
         right = {
@@ -30,6 +39,8 @@ class Correction:
         }
         try:
             if self._ledger.settings.preemption:
+                if self._has_room_already(pod, right, now):
+                    return {}
                 right |= self._swapped(
                     pod, {n: u for n, u in proposed.items() if n not in right}, now
                 )
@@ -40,9 +51,18 @@ class Correction:
         # While pods are ending for it on one node, none may be evicted for it on another.
         if nodes := self._ledger.holds.preempted_on(pod.uid):
             right = {node: uids for node, uids in right.items() if node in nodes}
-        if right:
-            self._preemption.searches.leave_to_scheduler(pod, now)
         return right
+
+    def _has_room_already(self, pod: Pod, nodes: Iterable[str], now: float) -> bool:
+        """The scheduler can ask again before its cache shows that the last victims have gone. It
+        then names the pod that the extender has just spared."""
+        if not self._preemption.searches.of(pod, now).is_left_to_scheduler(now):
+            return False
+        with_gpus = (n for n in nodes if self._placement.fits_after_evicting((), pod, n, now))
+        return any(
+            self._preemption.checks.passes_other_filters(pod, node, (), ())
+            for node in islice(with_gpus, MAX_NODES_CHECKED)
+        )
 
     def _swapped(self, pod: Pod, wrong: VictimsByNode, now: float) -> VictimsByNode:
         """A spared pod may have been in the way for its CPU as well. The scheduler then chooses it

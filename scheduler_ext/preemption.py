@@ -45,13 +45,14 @@ class Checks(Protocol):
 class Preemption:
     def __init__(self, placement: Placement, checks: Checks) -> None:
         self.searches = Searches()
-        self._placement, self._ledger, self._checks = placement, placement.ledger, checks
+        self._placement, self._ledger, self.checks = placement, placement.ledger, checks
         self.candidates = Candidates(placement.ledger)
 
     def due(self, now: float) -> list[Pod]:
         """The pods to make a plan for, the first in line first."""
         pending, lowest = self._ledger.pending, self.candidates.lowest_priority()
         self.searches.forget_all_but(pending, now)
+        self.candidates.forget_old_answers(now)
         hopeful = (pod for pod in pending.values() if pod.unschedulable and pod.priority > lowest)
         due = (p for p in hopeful if self.searches.of(p, now).is_due(now) and self.may_preempt(p))
         return sorted(due, key=lambda pod: pod.precedence, reverse=True)
@@ -61,7 +62,8 @@ class Preemption:
         search, checked, compared = self.searches.of(pod, now), set[str](), 0
         search.met_a_budget = False
         best: Plan | None = None
-        for good_enough, node in paced(self.candidates.nodes(pod, search.offered)):
+        nodes = self.candidates.nodes(pod, search.offered | search.turned_down)
+        for good_enough, node in paced(nodes):
             is_enough = len(checked) == MAX_NODES_CHECKED or compared == MAX_NODES_COMPARED
             if is_enough or (best and cost(best.victims) <= good_enough):
                 break
@@ -110,7 +112,7 @@ class Preemption:
         budgets: list[Budget] = []
         victims: Victims | None = plan.victims
         while victims:
-            budgets += self._checks.budgets(victims)
+            budgets += self.checks.budgets(victims)
             if within(budgets, victims):
                 break
             with self._ledger.lock:
@@ -128,7 +130,7 @@ class Preemption:
         def could_run(victims: Victims) -> bool:
             if is_offered and not arriving:
                 return True
-            return self._checks.passes_other_filters(pod, node, (*ending, *victims), arriving)
+            return self.checks.passes_other_filters(pod, node, (*ending, *victims), arriving)
 
         if not could_run(plan.victims):
             return None

@@ -1,7 +1,7 @@
 """When to look for a waiting pod's victims, and what the scheduler has said of the pod."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from gpupin.model.pods import Pod
@@ -21,6 +21,8 @@ class Search:
     next_at: float
     offered: frozenset[str] = frozenset()  # by the last filter call, which refused them all
     offered_at: float = -math.inf
+    # Where the scheduler wanted to preempt, and the extender found no right victims at the time.
+    turned_down: frozenset[str] = frozenset()
     left_to_scheduler_at: float = -math.inf
     passed_over: set[str] = field(default_factory=set)  # nodes that failed the checks
     met_a_budget: bool = False  # in the last attempt
@@ -58,9 +60,17 @@ class Searches:
         search.offered, search.offered_at = offered, now
         search.hurry(now)
 
+    def turned_down(self, pod: Pod, nodes: Iterable[str], now: float) -> None:
+        """The cause may pass within a second, as when a relay's status is behind, and no event
+        makes the scheduler try again. So the extender goes on looking at these nodes itself."""
+        search = self.of(pod, now)
+        search.turned_down = frozenset(nodes)
+        search.hurry(now)
+
     def leave_to_scheduler(self, pod: Pod, now: float) -> None:
         search = self.of(pod, now)
-        search.offered, search.left_to_scheduler_at = frozenset(), now
+        search.offered = search.turned_down = frozenset()
+        search.left_to_scheduler_at = now
 
     def forget_all_but(self, pending: Container[str], now: float) -> None:
         """The scheduler can ask about a pod before the watch shows it."""

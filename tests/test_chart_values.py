@@ -37,6 +37,25 @@ def test_the_scheduler_has_the_clusters_version_in_any_form(cluster, tag):
     assert found["kube-scheduler"]["image"].endswith(f"/kube-scheduler:{tag}")
 
 
+@pytest.mark.parametrize(
+    ("cluster", "tag", "is_turned_off"),
+    [
+        ("1.31.4", "", False),  # it has no such gate, and would not start
+        ("1.33.0", "", True),
+        ("1.36.2", "", True),
+        ("1.37.0", "", False),
+        ("1.33.4", "v1.31.4", False),
+        ("1.34.3", "v1.34.1-eks-1-34-5", True),
+    ],
+)
+def test_asynchronous_preemption_is_off_in_the_schedulers_known_to_have_it(
+    cluster, tag, is_turned_off
+):
+    objects = render(f"--kube-version={cluster}", f"--set=scheduler.image.tag={tag}")
+    arguments = containers(objects)["kube-scheduler"]["args"]
+    assert ("--feature-gates=SchedulerAsyncPreemption=false" in arguments) == is_turned_off
+
+
 def test_labels_reach_every_object_and_annotations_every_pod_but_no_selector():
     values = {
         "commonLabels": {"team": "007", "app.kubernetes.io/name": "other"},

@@ -74,7 +74,8 @@ class Ledger:
             if facts is None or (evicted is None and pod.uid not in facts.pods):
                 return self.state(node)
             others = {uid: other for uid, other in facts.pods.items() if uid != pod.uid}
-            trial = NodeFacts(facts.history.copy(), facts.node, others, facts.claimed)
+            history = facts.history.copy()
+            trial = NodeFacts(history, facts.node, others, facts.claimed, facts.ended_pods)
             for uid in others.keys() & (evicted or ()):
                 _end_pod(trial, self.state(node), uid, now)
             trial.node = known.without_holders(facts.node, {pod.uid, *(evicted or ())})
@@ -199,6 +200,7 @@ class Ledger:
             self.claims.node_changed(name, old, new)
             facts = self._facts_of(name)
             facts.node, facts.claimed = new, self.claims.on(new)
+            facts.ended_pods = tuple(known.reported_holders(new).intersection(facts.ended_pods))
             self._changed(name)
 
     def _facts_of(self, node: str) -> NodeFacts:
@@ -236,6 +238,8 @@ class Ledger:
 def _end_pod(facts: NodeFacts, state: NodeState | None, uid: str, now: float) -> None:
     """Remove a pod that has run. Readings may go on showing its load."""
     pod = facts.pods.pop(uid)
+    if facts.node and facts.node.relay:
+        facts.ended_pods += (uid,)
     if state:
         inferred.note_ended(facts.history, pod, state.devices.values(), now)
         for each in state.resources.values():

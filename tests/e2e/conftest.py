@@ -5,6 +5,8 @@ import itertools
 import pytest
 
 from sandbox.cluster import Sandbox
+from sandbox.pods import pod
+from sandbox.processes import wait_for
 from tests.e2e.cluster import MACHINES, Cluster
 
 numbers = itertools.count()
@@ -41,3 +43,18 @@ def new_namespace(cluster):
 @pytest.fixture
 def team(new_namespace):
     return new_namespace()
+
+
+@pytest.fixture
+def classes(cluster, team):
+    """PriorityClasses."""
+    path = "/apis/scheduling.k8s.io/v1/priorityclasses"
+    for name, fields in {
+        "low": {"value": -10},
+        "high": {"value": 1000},
+        "patient": {"value": 1000, "preemptionPolicy": "Never"},
+    }.items():
+        cluster.kube.create(path, {"metadata": {"name": name}} | fields)
+        cluster.cleanup.callback(cluster.kube.delete, f"{path}/{name}")
+    trial = pod(priorityClassName="patient")
+    wait_for("the classes", lambda: cluster.kube.create(f"{team.path}?dryRun=All", trial))

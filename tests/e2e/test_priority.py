@@ -22,20 +22,6 @@ HOLDS = "/api/v1/namespaces/gpupin/configmaps/gpupin-holds"
 LINGERS = {LINGER_ANNOTATION: ""}
 
 
-@pytest.fixture
-def classes(cluster, team):
-    path = "/apis/scheduling.k8s.io/v1/priorityclasses"
-    for name, fields in {
-        "low": {"value": -10},
-        "high": {"value": 1000},
-        "patient": {"value": 1000, "preemptionPolicy": "Never"},
-    }.items():
-        cluster.kube.create(path, {"metadata": {"name": name}} | fields)
-        cluster.cleanup.callback(cluster.kube.delete, f"{path}/{name}")
-    trial = pod(priorityClassName="patient")
-    wait_for("the classes", lambda: cluster.kube.create(f"{team.path}?dryRun=All", trial))
-
-
 def relay_node(cluster, team, mode):
     machine = Machine(NODE, relay=mode).add(A100, 4)
     cluster.add(machine)
@@ -134,8 +120,7 @@ def test_whoever_preempts_the_victim_is_the_holder_of_the_right_device(cluster, 
     uuids = relay_node(cluster, team, keys.EXACT_MODE)
 
     def holder(at, **fields):
-        # The scheduler may not retry a pod whose victim is gone within milliseconds.
-        annotations = {"gpupin.io/one-of": uuids[at], **(LINGERS if at == 1 else {})}
+        annotations = {"gpupin.io/one-of": uuids[at]}
         return pod(f"holder-{at}", gpus=1, annotations=annotations, **fields)
 
     run_all(team, holder(0), holder(1), holder(2, priorityClassName="low"))
@@ -148,12 +133,28 @@ def test_whoever_preempts_the_victim_is_the_holder_of_the_right_device(cluster, 
     run_all(team, holder(3))
     selector = {"gpupin.io/one-of": uuids[1]}
     team.create(pod("selector", gpus=1, annotations=selector, priorityClassName="high"))
-    wait_for("its victim", lambda: "deletionTimestamp" in team.get("holder-1")["metadata"])
-    wait_for("its nomination", lambda: team.get("selector")["status"].get("nominatedNodeName"))
-    team.finish("holder-1")
     team.wait_until_running("selector")
     assert team.running().keys() == {"pin", "selector", "holder-2", "holder-3"}
     assert events(cluster, team, "Preempting") == {"pin"}
+
+
+def test_preemptions_in_quick_succession_each_cost_one_pod(cluster, team, classes):
+    """Victims go at once, so the scheduler's cache, the relay and the readings are all behind."""
+    uuids = relay_node(cluster, team, keys.EXACT_MODE)
+
+    def holder(name, at, **fields):
+        return pod(name, gpus=1, annotations={"gpupin.io/one-of": uuids[at]}, **fields)
+
+    holders = [f"first-{at}" for at in range(4)]
+    run_all(team, *(holder(name, at) for at, name in enumerate(holders)))
+    for turn in range(8):
+        at = turn % 4
+        holders[at] = f"high-{turn}"
+        run_all(team, holder(holders[at], at, priorityClassName="high"))
+        assert team.running().keys() == set(holders)
+        cluster.kube.delete(f"{team.path}/{holders[at]}", {"gracePeriodSeconds": 0})
+        holders[at] = f"next-{turn}"
+        run_all(team, holder(holders[at], at))
 
 
 def test_outside_use_of_the_only_spare_gpu_does_not_protect_a_low_pod(cluster, team, classes):

@@ -153,7 +153,7 @@ def test_none_with_the_admins_own_certificate_and_cdi(cluster, team, tmp_path):
     upgrade_and_uninstall(cluster, team, values)
 
 
-def test_the_default_scheduler_over_mutual_tls(cluster, team, tmp_path):
+def test_the_default_scheduler_over_mutual_tls(cluster, team, classes, tmp_path):
     hosts = [f"--host={cluster.sandbox.plane.network}.{last}" for last in range(1, 128)]
     cluster.gpupin("certs", "--out", str(tmp_path), *hosts)
     secret(cluster, "gpupin-extender-tls", tmp_path)
@@ -179,6 +179,9 @@ def test_the_default_scheduler_over_mutual_tls(cluster, team, tmp_path):
     cluster.wait_until_full(B)
     assert (set(settled(team).values()), cluster.overfilled) == ({B.name}, [])
     assert "does not call the extender" not in cluster.gpupin("doctor").stdout
+    team.create(pod("high", gpus=1, priorityClassName="high"))
+    assert team.wait_until_running("high") == B.name
+    assert len(team.running()) == 3
 
     trust = {"verify": str(tmp_path / "ca.crt"), "json": {}}
     assert http("POST", f"{url}/bind", **trust).status_code == 403

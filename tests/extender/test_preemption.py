@@ -230,6 +230,38 @@ def test_nobody_is_evicted_while_allocatable_lags_behind_a_pin_that_has_ended(wo
     assert world.preempt() == []
 
 
+def test_nobody_is_evicted_for_a_device_that_the_relay_still_lists_under_an_ended_pod(world):
+    world.occupy("done", 0)
+    world.occupy("low", 1, 2, 3)
+    world.end("done")
+    world.refused(gpus=1)
+    assert world.preempt() == []
+
+
+def test_the_load_of_a_short_pod_that_took_over_a_busy_device_is_not_outside_use(world):
+    lag = world.ledger.settings.max_lag_seconds
+    world.read("n")
+    for name, lags in (("first", 2), ("short", 0.5)):
+        world.occupy(name, 0)
+        world.read("n", busy=[0], after=lags * lag)
+        world.finish(name)
+    world.read("n", busy=[0], after=0.7 * lag)
+    assert world.ledger.state("n").outside_use == 0
+    world.occupy("long", 0)
+    world.read("n", busy=[0], after=2 * lag)
+    world.refused(pin=world.uuid(0))
+    assert world.preempt() == ["long"]
+
+
+def test_a_node_that_was_of_no_help_is_looked_at_again_although_it_has_not_changed(world):
+    world.read("n", busy=[0])  # in its first reading, so this may be outside use
+    world.occupy("low", 0)
+    world.refused(gpus=4)
+    assert world.preempt() == []
+    world.read("n", busy=[0], after=60)
+    assert world.preempt() == ["low"]
+
+
 def test_a_victim_that_never_ends_is_given_up_on(world):
     world.occupy("top", 2, 3, priority=HIGH)
     world.pin("other", 0)

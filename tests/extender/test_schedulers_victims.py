@@ -85,3 +85,23 @@ def test_only_one_of_the_two_evicts_and_it_is_the_one_with_the_lower_victims(
     assert world.correction.correct(pod, {"n": ["lowest"]}, world.now) == by_scheduler
     assert world.preempt() == by_extender
     assert world.correction.correct(pod, {"n": ["lowest"]}, world.now) == by_scheduler
+
+
+@pytest.mark.parametrize(("unfit", "victims"), [([], ["holder"]), (["n"], [])])
+def test_after_turning_the_scheduler_down_the_extender_evicts_once_it_can(world, unfit, victims):
+    """No event would make the scheduler try again, and it does not offer a node that is full."""
+    world.checks.known_budgets = [Budget(frozenset(["holder"]), 0)]
+    pod = world.refused(gpus=1, annotations={"gpupin.io/one-of": world.uuid(0)}, offered=[])
+    assert world.correction.correct(pod, {"n": ["lowest"]}, world.now) == {}
+    assert world.preempt() == []
+    world.checks.known_budgets, world.checks.unfit = [], set(unfit)
+    assert world.preempt() == victims
+
+
+@pytest.mark.parametrize(("unfit", "again"), [([], {}), (["n"], {"n": ["lowest"]})])
+def test_a_spared_pod_goes_next_only_if_it_is_in_the_way_for_more_than_gpus(world, unfit, again):
+    pod = world.refused(gpus=1, annotations={"gpupin.io/one-of": world.uuid(0)}, offered=[])
+    assert world.correction.correct(pod, {"n": ["lowest"]}, world.now) == {"n": ["holder"]}
+    world.finish("holder")
+    world.checks.unfit = set(unfit)
+    assert world.correction.correct(pod, {"n": ["lowest"]}, world.now) == again

@@ -29,6 +29,11 @@ spec:
             - --authentication-skip-lookup
             # Nothing can wake a pod whose preemption the extender refused, so do not wait 5 minutes.
             - --pod-max-in-unschedulable-pods-duration=30s
+            {{- /* Earlier versions have it off. A later one may lock the gate, and would not start. */}}
+            {{- if regexMatch ":v1\\.3[3-6]\\.[^/]*$" (include "gpupin.schedulerImage" .) }}
+            # With it on, the scheduler can forget a pod whose victim was gone within milliseconds.
+            - --feature-gates=SchedulerAsyncPreemption=false
+            {{- end }}
           readinessProbe:
             httpGet: {path: /healthz, port: {{ $scheduler.port }}, scheme: HTTPS}
           livenessProbe:

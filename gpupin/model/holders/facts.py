@@ -16,6 +16,8 @@ class NodeFacts:
     pods: dict[str, Pod] = field(default_factory=dict)  # bound or booked, by UID
     # The UIDs of the pods that use each claimed device, by the device's UUID.
     claimed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # The UIDs of pods that have ended, until the relay's status has caught up with that.
+    ended_pods: tuple[str, ...] = ()
 
     def exported_signals(self) -> dict[str, Signals]:
         """dcgm-exporter's, by the UUID of the whole GPU."""

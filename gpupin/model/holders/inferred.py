@@ -93,6 +93,8 @@ def note_ended_unlocated(
 
 
 def _may_have_caused(history: LoadHistory, pod: Pod, state: DeviceState) -> bool:
-    """The kubelet may have given the pod a device that was busy before, and still is."""
+    """The kubelet may have given the pod a device that was in outside use, and still is."""
     series = state.device.series
-    return series not in history.busy or pod.bound_at <= history.latest_bind_time(series)
+    if series not in history.busy or history.was_just_held(series):
+        return True
+    return pod.bound_at <= history.latest_bind_time(series)

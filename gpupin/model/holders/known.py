@@ -46,6 +46,10 @@ def shows_outside_use(holding: Holding) -> bool:
     return holding.hidden_because == HideReason.OUTSIDE_USE
 
 
+def reported_holders(node: Node | None) -> set[str]:
+    return {uid for device in _reported(node) for uid in device.holders}
+
+
 def without_holders(node: Node | None, uids: Collection[str]) -> Node | None:
     """The node as its relay will report it once these pods have ended."""
     if not (node and node.relay):

@@ -74,6 +74,10 @@ class LoadHistory:
             stale += self._stale_load_of(holder, set(busy).difference(stale))
         return stale
 
+    def was_just_held(self, series: str) -> bool:
+        """Whether it is certain that a pod which has just ended had the device."""
+        return any(series in e.candidates and len(e.candidates) <= e.devices for e in self.ended)
+
     def latest_bind_time(self, series: str) -> float:
         """A pod that was bound after this cannot be the cause of the device's load."""
         since = self.busy[series]

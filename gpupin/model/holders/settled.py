@@ -11,8 +11,8 @@ from gpupin.model.relay_status import HideReason, RelayDevice
 
 
 def settled(facts: NodeFacts) -> Node | None:
-    """The relay shows the devices that no pod pins any more, and `allocatable` has followed."""
-    node = facts.node
+    """The relay lists no ended pod, shows what no pod pins, and `allocatable` has followed."""
+    node = known.without_holders(facts.node, facts.ended_pods)
     if not (node and node.relay):
         return node
     pinned = known.pins(facts.pods.values())
