@@ -17,6 +17,7 @@ from statistics import median
 from benchmarks import fleet
 from benchmarks.figures import memory_mb, percentile, report, spread
 from certs.files import write_mutual_tls
+from gpupin.sources.feed import DEVICES_AT_FULL_RATE
 from sandbox.pods import pod
 from sandbox.processes import Process, fetch, free_port, wait_for
 
@@ -87,8 +88,9 @@ def admissions(rig: Rig, calls: int) -> dict[str, float]:
 def extender(rig: Rig, seconds: float) -> dict[str, float]:
     rig.control("refresh")
     started = time.monotonic()
-    # It polls five times as often as by default, and the source decides when it is answered.
-    polling = ("--refresh-seconds=1", "--prometheus-timeout-seconds=300", "--stale-seconds=300")
+    # It polls once a second at any size, and the source decides when it is answered.
+    refresh = f"--refresh-seconds={min(1, DEVICES_AT_FULL_RATE / (8 * rig.size))}"
+    polling = (refresh, "--prometheus-timeout-seconds=300", "--stale-seconds=300")
     process, port = rig.serve(
         "http", "extender", "--shortlist=8", f"--prometheus-url={rig.url}", *polling
     )

@@ -34,7 +34,7 @@ def spawn(work: Callable[[], object]) -> None:
     threading.Thread(target=work, daemon=True).start()
 
 
-def repeat(work: Callable[[], object], seconds: float) -> threading.Event:
+def repeat(work: Callable[[], object], seconds: float | Callable[[], float]) -> threading.Event:
     """Run `work` now and every `seconds`, whatever it raises. Set the event to run it early."""
     due = threading.Event()
 
@@ -51,7 +51,7 @@ def repeat(work: Callable[[], object], seconds: float) -> threading.Event:
                 last_error = str(error)
             except Exception:
                 log.exception("background work failed")
-            due.wait(seconds)
+            due.wait(seconds() if callable(seconds) else seconds)
 
     spawn(loop)
     return due

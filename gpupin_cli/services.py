@@ -50,19 +50,22 @@ def webhook(kube: Kube, flags: Flags) -> Service:
 
 
 def extender(kube: Kube, flags: Flags) -> Service:
-    from certs.clients import ClientExpiry
     from scheduler_ext.app import create_app
     from scheduler_ext.extender import Extender
     from scheduler_ext.metering import start_metering
 
     tls = _tls_from_files(flags)
     running = Extender(kube, _feed(kube, flags), settings(PlacementSettings, flags))
-    running.start(flags["refresh_seconds"])
+    running.start()
     registry = _registry(tls)
     idle = settings(IdleSettings, flags)
     registry.register(start_metering(running.feed, idle, flags["refresh_seconds"]))
     app = create_app(running, registry, mutual_tls=bool(flags["client_ca"]))
-    return Service(ClientExpiry(app, tls, registry) if tls and flags["client_ca"] else app, tls)
+    if tls and flags["client_ca"]:
+        from certs.clients import ClientExpiry  # with `cryptography`, which takes 8 MB
+
+        return Service(ClientExpiry(app, tls, registry), tls)
+    return Service(app, tls)
 
 
 def dashboard(kube: Kube, flags: Flags) -> Service:

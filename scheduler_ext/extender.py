@@ -33,13 +33,13 @@ class Extender:
         self._searches = self.preemptor.preemption.searches
         self._correction = Correction(self.placement, self.preemptor.preemption)
 
-    def start(self, audit_seconds: float) -> None:
+    def start(self) -> None:
         self.feed.start()
         repeat(self._warm_cache_and_wake, TICK_SECONDS)
         repeat(self.feed.published_holds.publish, PUBLISH_HOLDS_SECONDS)
         repeat(self._binder.resend_unconfirmed, RESEND_SECONDS)
         repeat(self._preempt_for_waiting_pods, PREEMPT_SECONDS)
-        repeat(self.audit.run, audit_seconds)
+        repeat(self.audit.run, self.feed.refresh_seconds)
 
     def filter(self, args: protocol.FilterArgs) -> protocol.FilterResult:
         self._require(self.feed.loading())

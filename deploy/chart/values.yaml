@@ -63,6 +63,7 @@ prometheus:
     gpuPercent: DCGM_FI_DEV_GPU_UTIL
     engineRatio: DCGM_FI_PROF_GR_ENGINE_ACTIVE
 
+# Between two polls of Prometheus. Above 2,500 GPUs it grows, to staleSeconds / 6 at most.
 refreshSeconds: 5
 maxLagSeconds: 45
 staleSeconds: 90

@@ -28,7 +28,11 @@ class Charge(Struct, frozen=True, gc=False):
     model: str | None
     namespace: str | None  # None for outside use
     gpus: float
-    used: float | None  # `gpus` times the device's use; None without a reading
+    percent: float | None  # the device's use; None without a reading
+
+    @property
+    def used(self) -> float | None:
+        return None if self.percent is None else self.gpus * self.percent / 100
 
 
 def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charge]:
@@ -44,8 +48,8 @@ def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charg
         reading = None if each.device.lost else readings.get(each.device.series)
         percent = reading.percent if reading else None
         for namespace, gpus in amounts.items():
-            used = None if percent is None else gpus * percent / 100
-            yield Charge(each.uuid, node.name, _model_of(state, each), namespace, gpus, used)
+            model = _model_of(state, each)
+            yield Charge(each.uuid, node.name, model, namespace, _shared(gpus), percent)
 
     unlocated: dict[tuple[str | None, str], float] = defaultdict(float)
     for found in state.resources.values():
@@ -53,7 +57,7 @@ def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charg
             model, size = _typical_device(state, found)
             unlocated[model, pod.namespace] += replicas * size / found.resource.replicas
     for (model, namespace), gpus in unlocated.items():
-        yield Charge(None, node.name, model, namespace, gpus, used=None)
+        yield Charge(None, node.name, model, namespace, gpus, percent=None)
 
 
 def shares_of(state: NodeState, each: DeviceState) -> dict[Pod, float]:
@@ -95,6 +99,12 @@ def _profile_in(resource: str) -> str | None:
 
 def _size_of(state: NodeState, each: DeviceState) -> float:
     return _size(each.device.profile, _model_of(state, each))
+
+
+@lru_cache(maxsize=64)
+def _shared(gpus: float) -> float:
+    """Nearly all are 1, and a scrape holds one for each GPU of the cluster."""
+    return gpus
 
 
 @lru_cache(maxsize=256)

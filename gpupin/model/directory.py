@@ -9,6 +9,7 @@ from gpupin.model import keys
 from gpupin.model.holders import claims
 from gpupin.model.holders.claims import ResourceSlice
 from gpupin.model.nodes import Node
+from gpupin.model.readings import Reading
 from gpupin.model.resource_names import ResourceNames
 
 OnChange = Callable[[str, Node | None, Node | None], None]
@@ -38,6 +39,13 @@ class Directory:
             return names
         # A card that was moved stays behind as lost on its old node.
         return tuple(name for name in names if not self.nodes[name].devices[uuid].lost) or names
+
+    def nodes_showing(self, reading: Reading) -> tuple[str, ...]:
+        """Join by UUID. The host label is often a pod's name, so it is only the last resort."""
+        if nodes := self.nodes_with(reading.gpu_uuid):
+            return nodes
+        node = self.nodes.get(reading.host or "")
+        return (node.name,) if node and not node.has_inventory else ()
 
     def pinnable_on(self, uuid: str) -> list[Node]:
         """The nodes to which a label or a claim can lead a pod that pins this device."""

@@ -94,14 +94,8 @@ class Ledger:
             return check_quota(pod, quotas, self.charges.current(), host)
 
     def pod_uids(self) -> list[str]:
-        return list({*self.placed, *self.pending, *self.suspects})
-
-    def nodes_showing(self, reading: Reading) -> tuple[str, ...]:
-        """Join by UUID. The host label is often a pod's name, so it is only the last resort."""
-        if nodes := self.directory.nodes_with(reading.gpu_uuid):
-            return nodes
-        node = self.directory.nodes.get(reading.host or "")
-        return (node.name,) if node and not node.has_inventory else ()
+        """Some may come twice."""
+        return [*self.placed, *self.pending, *self.suspects]
 
     # Bookings: a pod counts on its node from before its Binding is written.
 
@@ -178,6 +172,12 @@ class Ledger:
                 freed = [node.devices[u].series for u in before if u not in facts.claimed]
                 facts.history.note_ended(freed, len(freed), now)
                 self._changed(name)
+
+    def record(self, reading: Reading) -> None:
+        """Take in one reading of a poll. Its node's state follows at `observe`."""
+        with self.lock:
+            for node in self.directory.nodes_showing(reading):
+                self.facts[node].history.record(reading.series, reading)
 
     def observe(self, node: str, readings: Mapping[str, Reading], now: float) -> None:
         """Call this for every node at every poll, with no readings too: that ages the old ones."""

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from gpupin.model.devices import series_key
 from gpupin.model.health import Signals
 from gpupin.settings import LedgerSettings
 
@@ -43,6 +44,10 @@ class Reading(Struct, gc=False):
     model: str | None = None
     profile: str | None = None
     signals: Signals | None = None  # of the whole GPU, if it shows any
+
+    @property
+    def series(self) -> str:
+        return series_key(self.gpu_uuid, self.gpu_instance)
 
     def is_busy(self, settings: LedgerSettings) -> bool:
         memory, percent = self.memory_mib or 0, self.percent or 0

@@ -1,7 +1,7 @@
 """The queries for dcgm-exporter's series. Their number is bounded, however large the cluster."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpupin.errors import PrometheusError
 from gpupin.model.readings import Average, Reading
@@ -11,7 +11,9 @@ from gpupin.sources.dcgm_queries import (
     MAX_MEMORY_MIB,
     Metrics,
     Poll,
+    age,
     duration,
+    fresh,
     is_busy,
     label_matchers,
     mean_memory_percent,
@@ -27,38 +29,44 @@ STEPS_PER_LAG = 20  # when a device turned busy is then known to about 2 s, at t
 class Dcgm:
     def __init__(self, url: str, settings: PrometheusSettings) -> None:
         self.warnings: list[str] = []  # what may be missing from the last `readings`
+        self.devices = 0  # in those
         self.prometheus = Prometheus(url, settings)
         self.metrics = Metrics(settings, *label_matchers(settings))
         self._health = ExportedHealth(self.metrics)
 
-    def readings(self, stale_seconds: float) -> dict[str, Reading]:
-        """One reading per device, whatever the number of its series."""
+    def readings(self, stale_seconds: float) -> Iterator[Reading]:
+        """One reading per device, whatever the number of its series. They come part by part, so
+        that a large cluster's new readings never stand in memory beside all the old ones."""
         poll, deadline = Poll(self.prometheus), time.monotonic() + stale_seconds
-        readings: dict[str, Reading] = {}
-        for metrics in poll.parts_of(self.metrics):
+        parts, ailing = poll.parts_of(self.metrics), self._health.read(poll, stale_seconds)
+        without_reading, devices = dict(ailing), 0
+        for metrics in parts:
             if time.monotonic() > deadline:
                 raise PrometheusError("Prometheus is too slow: a poll outlasts --stale-seconds")
-            readings |= _readings(poll, metrics, stale_seconds)
-        self._health.add_signals(poll, readings, stale_seconds)
-        self.warnings = list(poll.warnings.values())
-        if not readings:
+            for reading in _readings(poll, metrics, stale_seconds):
+                if found := ailing.get(reading.gpu_uuid):
+                    reading.signals = found.signals
+                    without_reading.pop(reading.gpu_uuid, None)
+                devices += 1
+                yield reading
+        # Of a GPU that has fallen off the bus, the exporter may show nothing but its XID.
+        yield from without_reading.values()
+        self.warnings, self.devices = list(poll.warnings.values()), devices
+        if not (devices or ailing):
             raise PrometheusError(
                 f"Prometheus has no recent {self.metrics.used} series; "
                 "check that it scrapes dcgm-exporter, and --prometheus-selector"
             )
-        return readings
 
-    def averages(self, seconds: float) -> dict[str, Average]:
+    def averages(self, seconds: float) -> Iterator[tuple[str, Average]]:
         """Use over the last `seconds`, for the devices that Prometheus has known that long."""
         poll, window = Poll(self.prometheus), duration(seconds)
-        averages: dict[str, Average] = {}
         for metrics in poll.parts_of(self.metrics):
             memory = poll.per_device("max", mean_memory_percent(metrics, seconds))
             use = mean_percent(metrics, seconds)
             earlier = " or ".join(f"{series} offset {window}" for series in metrics.signs_of_use)
             percents = poll.per_device("max", f"({use}) and on ({DEVICE_LABELS}) ({earlier})")
-            averages |= {key: Average(p, memory.get(key)) for key, p in percents.items()}
-        return averages
+            yield from ((key, Average(p, memory.get(key))) for key, p in percents.items())
 
     def busy_since(self, settings: LedgerSettings) -> dict[str, float]:
         """When devices turned busy, for those that are busy now and were idle within two lags."""
@@ -75,30 +83,25 @@ class Dcgm:
         return times
 
 
-def _readings(poll: Poll, metrics: Metrics, stale_seconds: float) -> dict[str, Reading]:
-    def age(series: str) -> str:
-        # By Prometheus' own clock, so that skew against ours does not matter.
-        return f"(time() - timestamp({series}) < {stale_seconds})"
-
-    def fresh(series: str) -> str:
-        return f"({series} and {age(series)})"
-
+def _readings(poll: Poll, metrics: Metrics, stale_seconds: float) -> Iterable[Reading]:
+    used, percent, engine = (fresh(each, stale_seconds) for each in metrics.signs_of_use)
     # Ages first: a scrape between the queries then makes a value newer than its date.
     asked_at = time.time()
-    ages = poll.per_device("min", " or ".join(map(age, metrics.signs_of_use)))
+    recent = (f"{age(each)} < {stale_seconds}" for each in metrics.signs_of_use)
+    ages = poll.per_device("min", " or ".join(recent))
+    dates = {each: asked_at - max(0, each) for each in ages.values()}  # one for a node's GPUs
     readings: dict[str, Reading] = {}
 
     def values(expression: str) -> Iterator[tuple[Reading, float]]:
         for series in poll.series(f"max by ({ALL_LABELS}) ({expression})"):
             if (key := series.key) in ages:
                 if key not in readings:
-                    sampled_at = asked_at - max(0, ages[key])
-                    readings[key] = Reading(series.gpu_uuid, series.gpu_instance, sampled_at)
+                    readings[key] = Reading(series.gpu_uuid, series.gpu_instance, dates[ages[key]])
                 series.describe(readings[key])
                 yield readings[key], series.value
 
-    for reading, mib in values(f"{fresh(metrics.used)} < {MAX_MEMORY_MIB}"):
+    for reading, mib in values(f"{used} < {MAX_MEMORY_MIB}"):
         reading.memory_mib = max(mib, reading.memory_mib or 0)
-    for reading, percent in values(percent_used(fresh(metrics.percent), fresh(metrics.engine))):
-        reading.percent = max(percent, reading.percent or 0)
-    return readings
+    for reading, use in values(percent_used(percent, engine)):
+        reading.percent = max(use, reading.percent or 0)
+    return readings.values()

@@ -6,7 +6,7 @@ from gpupin.errors import PrometheusError
 from gpupin.model.health import HARDWARE_XIDS, NO_SIGNALS, Signals
 from gpupin.model.readings import Reading
 from gpupin.model.xid_history import RECENT_SECONDS, last_onsets, xids_at
-from gpupin.sources.dcgm_queries import Metrics, Poll, duration
+from gpupin.sources.dcgm_queries import Metrics, Poll, age, duration
 from gpupin.sources.series import ALL_LABELS, Samples, Series
 
 XID = "DCGM_FI_DEV_XID_ERRORS"
@@ -32,7 +32,8 @@ class ExportedHealth:
         self._dated: dict[str, int] = {}  # the code up to which a GPU's onsets are complete
         self._polled_at = 0.0
 
-    def add_signals(self, poll: Poll, readings: dict[str, Reading], stale_seconds: float) -> None:
+    def read(self, poll: Poll, stale_seconds: float) -> dict[str, Reading]:
+        """For each GPU that shows any signals, a reading with those alone. By its UUID."""
         values: dict[str, dict[str, int]] = {}  # by GPU, and by metric
         labelled: dict[str, Series] = {}
         for series in poll.series(self._shown(stale_seconds)):
@@ -42,20 +43,18 @@ class ExportedHealth:
         now = time.time()
         self._date_xids(poll, {gpu: each[XID] for gpu, each in values.items() if XID in each}, now)
 
-        signals = {gpu: self._signals(gpu, shown, now) for gpu, shown in values.items()}
-        signals = {gpu: found for gpu, found in signals.items() if found != NO_SIGNALS}
-        # Of a GPU that has fallen off the bus, the exporter may show nothing but its XID.
-        for gpu in signals.keys() - {reading.gpu_uuid for reading in readings.values()}:
-            series = labelled[gpu]
-            series.describe(readings.setdefault(series.key, Reading(gpu, series.gpu_instance, now)))
-        for reading in readings.values() if signals else ():
-            reading.signals = signals.get(reading.gpu_uuid)
+        readings = {}
+        for gpu, series in labelled.items():
+            if (signals := self._signals(gpu, values[gpu], now)) != NO_SIGNALS:
+                readings[gpu] = Reading(gpu, series.gpu_instance, now, signals=signals)
+                series.describe(readings[gpu])
+        return readings
 
     def _shown(self, stale_seconds: float) -> str:
         def above_zero(name: str) -> str:
             series = self._metrics.selector(name)
-            fresh = f"0 < {series} < {BLANK} and time() - timestamp({series}) < {stale_seconds}"
-            return f'label_replace({fresh}, "signal", "{name}", "", "")'
+            shown = f"0 < {series} < {BLANK} unless {age(series)} >= {stale_seconds}"
+            return f'label_replace({shown}, "signal", "{name}", "", "")'
 
         names = (XID, REMAP_FAILED, REMAPPED_ROWS, UNCORRECTABLE_ERRORS)
         return f"max by (signal, {ALL_LABELS}) ({' or '.join(map(above_zero, names))})"

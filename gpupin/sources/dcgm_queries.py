@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from msgspec import Raw
+
 from gpupin.background import paced
 from gpupin.errors import GpupinError
 from gpupin.model.readings import SLICE_SIZES, idle_memory_mib, profile_pattern
@@ -18,8 +20,8 @@ T = TypeVar("T")
 
 # DCGM's blank values are 0x7ffffff0 and above. NaN fails the comparison too.
 MAX_MEMORY_MIB = 2**24
-# An answer is parsed in one go, while no request is served: 2,500 series take about 5 ms. A larger
-# cluster is read in 16 parts, by the first digit of the UUID. The last part takes all the rest.
+# An answer is held in memory whole, and scanned while no request is served. So a larger cluster is
+# read in 16 parts, by the first digit of the UUID. The last part takes all the rest.
 MAX_SERIES_AT_ONCE = 2500
 PARTS = (*(f'UUID=~"GPU-{digit}.*"' for digit in "0123456789abcde"), 'UUID!~"GPU-[0-9a-e].*"')
 
@@ -71,7 +73,7 @@ class Poll:
         """By the UUID of the whole GPU."""
         return dict(self._parsed(self.prometheus.query(subquery), parse_past))
 
-    def _parsed(self, answer: Answer, parse: Callable[[object], T]) -> Iterator[T]:
+    def _parsed(self, answer: Answer, parse: Callable[[Raw], T]) -> Iterator[T]:
         if answer.warnings:
             self.warnings["partial"] = (
                 "Prometheus gave a partial answer, so some GPUs may have no reading: "
@@ -83,6 +85,15 @@ class Poll:
             except ValueError as error:
                 report_skipped("prometheus", "a series", error)
                 self.warnings["skipped"] = f"a series from Prometheus was skipped: {error}"
+
+
+def age(series: str) -> str:
+    """By Prometheus' own clock, so that skew against ours does not matter."""
+    return f"(time() - timestamp({series}))"
+
+
+def fresh(series: str, stale_seconds: float) -> str:
+    return f"({series} unless {age(series)} >= {stale_seconds})"
 
 
 def is_busy(metrics: Metrics, settings: LedgerSettings) -> str:

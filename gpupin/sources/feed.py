@@ -7,7 +7,6 @@ from typing import Any
 from gpupin.background import paced, repeat
 from gpupin.errors import PrometheusError
 from gpupin.model.ledger import Ledger
-from gpupin.model.readings import Reading
 from gpupin.settings import PrometheusSettings
 from gpupin.skipped import skipping
 from gpupin.sources import quotas, tables
@@ -19,6 +18,8 @@ from gpupin.sources.watch import Watch
 log = logging.getLogger(__name__)
 
 REVIEW_HOLDS_SECONDS = 0.25
+DEVICES_AT_FULL_RATE = 2500
+MIN_POLLS_UNTIL_STALE = 6  # one in 15 s, by default
 NO_PROMETHEUS = "no Prometheus is set; pass --prometheus-url"
 NOT_ASKED = "Prometheus has not answered yet"
 
@@ -36,10 +37,9 @@ class Telemetry:
 
     def refresh(self) -> None:
         """Never raises. After a failed poll the last readings stand, and go on aging."""
-        by_node: dict[str, dict[str, Reading]] = {}
         problem = None
         try:
-            by_node = self._poll()
+            self._poll()
             self.succeeded_at = time.time()
         except PrometheusError as error:
             problem = str(error)
@@ -48,19 +48,15 @@ class Telemetry:
             problem = f"cannot read the answer of Prometheus: {error!r}"
         for node in paced(list(self._ledger.facts)):
             with skipping("prometheus", f"the readings of node {node}"):
-                self._ledger.observe(node, by_node.pop(node, {}), time.time())
+                self._ledger.observe(node, {}, time.time())
         self.problem = problem
         self.warnings = self.dcgm.warnings if self.dcgm else []
 
-    def _poll(self) -> dict[str, dict[str, Reading]]:
+    def _poll(self) -> None:
         if self.dcgm is None:
             raise PrometheusError(NO_PROMETHEUS)
-        by_node: dict[str, dict[str, Reading]] = {}
-        readings = self.dcgm.readings(self._ledger.settings.stale_seconds)
-        for series, reading in paced(readings.items()):
-            for node in self._ledger.nodes_showing(reading):
-                by_node.setdefault(node, {})[series] = reading
-        return by_node
+        for reading in paced(self.dcgm.readings(self._ledger.settings.stale_seconds)):
+            self._ledger.record(reading)
 
 
 class Feed:
@@ -84,8 +80,16 @@ class Feed:
     def start(self) -> None:
         for watch in (*self._watches, self._holds_watch):
             watch.start()
-        repeat(self._refresh, self._refresh_seconds)
+        repeat(self._refresh, self.refresh_seconds)
         repeat(lambda: self.ledger.review_holds(time.time()), REVIEW_HOLDS_SECONDS)
+
+    def refresh_seconds(self) -> float:
+        """The pause between two polls. A poll costs Prometheus by the device, so a large cluster's
+        pause is longer, up to the time in which dcgm-exporter is usually scraped once."""
+        devices = self.telemetry.dcgm.devices if self.telemetry.dcgm else 0
+        longest = self.ledger.settings.stale_seconds / MIN_POLLS_UNTIL_STALE
+        stretched = min(self._refresh_seconds * devices / DEVICES_AT_FULL_RATE, longest)
+        return max(self._refresh_seconds, stretched)
 
     def loading(self) -> str | None:
         """Why the ledger is not complete yet. The first poll counts, so that a restart does not

@@ -124,7 +124,7 @@ class Kube:
         """Connect now, and give the body as it arrives."""
         return self._chunks(self._open("GET", path, None, query, "", silence))
 
-    def _page(self, path: str, query: Query, timeout: float) -> bytes | None:
+    def _page(self, path: str, query: Query, timeout: float) -> bytearray | None:
         """None as soon as it proves too large, unless it is a single object."""
         body = bytearray()
         with closing(self._stream_when_admitted(path, query, timeout)) as chunks:
@@ -132,7 +132,7 @@ class Kube:
                 body += chunk
                 if len(body) > MAX_PAGE_BYTES and query["limit"] != 1:
                     return None
-        return bytes(body)
+        return body
 
     def _stream_when_admitted(
         self, path: str, query: Query, timeout: float
@@ -206,7 +206,7 @@ class Kube:
             raise _refusal(response, b"".join(self._chunks(response)))
         return response
 
-    def _decode(self, body: bytes | msgspec.Raw, kind: type[Any]) -> Any:
+    def _decode(self, body: bytes | bytearray | msgspec.Raw, kind: type[Any]) -> Any:
         try:
             return decode(body, kind)
         except msgspec.DecodeError as error:

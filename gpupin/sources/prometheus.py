@@ -1,11 +1,10 @@
 """Instant queries to Prometheus, Thanos, Mimir or VictoriaMetrics, with errors that advise."""
 
-import io
 import re
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -18,7 +17,7 @@ from gpupin.errors import GpupinError, PrometheusError
 from gpupin.model.text import quoted
 from gpupin.settings import PrometheusSettings
 
-# Parsed, an answer takes five times its size. One for a cluster of 40,000 GPUs has under 1 MiB.
+# An answer for a cluster of 40,000 GPUs has under 1 MiB.
 MAX_ANSWER_MIB = 32
 # Without this, VictoriaMetrics answers as of 30 s ago (-search.latencyOffset) and dates the
 # answer now, so that old samples look new. Other servers ignore the parameter.
@@ -33,7 +32,7 @@ _ADVICE = {
 
 
 class Answer(NamedTuple):
-    series: list[Any]  # as the server sent them: `{"metric": {...}, "value": [time, "1"]}`
+    series: list[msgspec.Raw]  # each is decoded in its turn: `{"metric": {...}, "value": [...]}`
     warnings: list[str]  # why some series may be missing
 
 
@@ -84,9 +83,10 @@ class Prometheus:
         found = msgspec.json.decode(body, type=_Reply)
         partial = ["a storage node did not answer"] if found.is_partial else []
         self._this_thread.warnings = found.warnings or partial
-        reply.raw = io.BytesIO(body)  # the library reads the same bytes from here
+        # The library would decode all series at once, which takes five times the answer's size.
+        reply.json = lambda: {"data": {"result": found.data.result}}  # type: ignore[assignment]
 
-    def _download(self, reply: requests.Response) -> bytes:
+    def _download(self, reply: requests.Response) -> bytearray:
         """Bounds the size and the whole time, where a timeout bounds only each read."""
         seconds_left = self._settings.prometheus_timeout_seconds - reply.elapsed.total_seconds()
         deadline = time.monotonic() + seconds_left
@@ -100,7 +100,7 @@ class Prometheus:
                     raise PrometheusError(
                         f"its answer is over {MAX_ANSWER_MIB} MiB; set --prometheus-selector"
                     )
-        return bytes(body)
+        return body
 
     def _authenticate(self) -> None:
         """Read the files for each query, since they rotate."""

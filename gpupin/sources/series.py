@@ -2,12 +2,14 @@
 
 import math
 import sys
+from functools import lru_cache
 
 import msgspec
 
 from gpupin.model import uuids
 from gpupin.model.devices import series_key
 from gpupin.model.readings import Reading
+from gpupin.sources.nesting import decode
 
 DEVICE_LABELS = "UUID, uuid, GPU_I_ID"
 # With `honor_labels` off, the workload moves to `exported_*`, and `pod` is the exporter.
@@ -65,10 +67,10 @@ class Series(msgspec.Struct, gc=False):
         return None
 
 
-def parse_series(found: object) -> Series:
+def parse_series(found: msgspec.Raw) -> Series:
     """Raises a ValueError that says what is wrong with it."""
-    sample = msgspec.convert(found, Sample)
-    labels, value = sample.metric, float(sample.value[1])
+    sample = decode(found, Sample)
+    labels, value = sample.metric, _number(sample.value[1])
     uuid, digits = _gpu_uuid(labels), labels.get("GPU_I_ID")
     if digits and not (digits.isdecimal() and len(digits) <= MAX_INSTANCE_DIGITS):
         raise ValueError("its GPU_I_ID label is not the number of a MIG instance")
@@ -78,11 +80,17 @@ def parse_series(found: object) -> Series:
     return Series(series_key(uuid, instance), uuid, instance, labels, value)
 
 
-def parse_past(found: object) -> tuple[str, Samples]:
+def parse_past(found: msgspec.Raw) -> tuple[str, Samples]:
     """The GPU's UUID and the samples, for one series of the answer to a subquery."""
-    past = msgspec.convert(found, _Past)
+    past = decode(found, _Past)
     samples = ((at, float(value)) for at, value in past.values)
     return _gpu_uuid(past.metric), [sample for sample in samples if math.isfinite(sample[1])]
+
+
+@lru_cache(maxsize=256)
+def _number(text: str) -> float:
+    """Many devices show the same percentage, and then have one object between them."""
+    return float(text)
 
 
 def _gpu_uuid(labels: dict[str, str]) -> str:

@@ -181,7 +181,7 @@ class _Queries:
                 + quoted(answer.warnings[0], 200)
             )
         try:
-            return [msgspec.convert(each, kind) for each in paced(answer.series)]
+            return [msgspec.json.decode(each, type=kind) for each in paced(answer.series)]
         except msgspec.ValidationError as error:
             raise PrometheusError(f"cannot read the answer of Prometheus: {error}") from error
 

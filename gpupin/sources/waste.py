@@ -40,13 +40,13 @@ class WasteReader:
         if self._dcgm is None:
             return
         try:
-            averages = self._dcgm.averages(self.settings.idle_seconds)
+            self._read_averages(self._dcgm)
         except GpupinError as error:
             self.averages, self.since = {}, WastedSince()
             self.problem = f"idle jobs are not known: {error}"
             return
 
-        idle, outside = self._wasted_devices(averages)
+        idle, outside = self._wasted_devices()
         since = WastedSince(_only(idle, self.since.idle), _only(outside, self.since.outside_use))
         past, now = LookBack(self._dcgm, self._ledger.settings, self.settings), time.time()
         problem = None
@@ -55,14 +55,23 @@ class WasteReader:
             since.outside_use.update(past.outside_since(_without(outside, since.outside_use), now))
         except GpupinError as error:
             problem = f"jobs may have been idle for longer than is shown: {error}"
-        self.averages, self.since, self.problem = averages, since, problem
+        self.since, self.problem = since, problem
 
     def view(self, prometheus_problem: str | None = None) -> View:
         return View(
             self._ledger, time.time(), prometheus_problem, self.averages, self.settings, self.since
         )
 
-    def _wasted_devices(self, averages: Mapping[str, Average]) -> tuple[Earliest, Earliest]:
+    def _read_averages(self, dcgm: Dcgm) -> None:
+        """In place, or those of a large cluster would be in memory twice."""
+        current = []
+        for series, average in dcgm.averages(self.settings.idle_seconds):
+            self.averages[series] = average
+            current.append(series)
+        if len(current) != len(self.averages):
+            self.averages = {series: self.averages[series] for series in current}
+
+    def _wasted_devices(self) -> tuple[Earliest, Earliest]:
         """Those that are held but idle, and those in outside use."""
         limits = (self.settings.idle_percent, self._ledger.settings.busy_percent)
         idle: dict[Device, float] = {}
@@ -70,7 +79,7 @@ class WasteReader:
         for name in paced(list(self._ledger.facts)):
             state = self._ledger.state(name)
             for each in state.devices.values() if state else ():
-                average = averages.get(each.device.series)
+                average = self.averages.get(each.device.series)
                 if each.load is Load.OUTSIDE:
                     outside[each.device] = 0
                 elif average and is_idle(average, *limits) and (holders := each.holders):

@@ -93,12 +93,12 @@ class Table(Generic[T]):
 
     def load(self, kube: Kube, timeout: float = TIMEOUT_SECONDS) -> str:
         """Replace the contents in place, a page at a time. Gives the version to watch from."""
-        missing = {*self.keys(), *self.unreadable}
+        missing = dict.fromkeys([*self.keys(), *self.unreadable])  # a set takes twice the memory
         version = ""
         for page in kube.pages(self.path, self.query, timeout):
             version = page.metadata.resource_version
             for raw in paced(page.items or ()):
-                missing.discard(self.update(raw))
+                missing.pop(self.update(raw), None)
         for key in paced(missing):
             self.remove(key)
         return version

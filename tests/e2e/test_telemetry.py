@@ -15,7 +15,7 @@ from gpupin.model.ledger import Ledger
 from gpupin.model.readings import Average
 from gpupin.settings import LedgerSettings, PrometheusSettings
 from gpupin.sources.dcgm import Dcgm
-from gpupin.sources.feed import Telemetry
+from gpupin.sources.feed import Feed, Telemetry
 from sandbox.processes import fetch, wait_for
 from sandbox.programs import programs
 from sandbox.telemetry import Exporter, Prometheus, scrape_job
@@ -105,7 +105,11 @@ def prometheus(tmp_path_factory):
 
 
 def read(url, selector=OWN_CASE, stale=30, **settings):
-    return Dcgm(url, PrometheusSettings(prometheus_selector=selector, **settings)).readings(stale)
+    return poll(Dcgm(url, PrometheusSettings(prometheus_selector=selector, **settings)), stale)
+
+
+def poll(dcgm, stale=30):
+    return {reading.series: reading for reading in dcgm.readings(stale)}
 
 
 @pytest.mark.parametrize("honor", ["True", "False", "True|False"])
@@ -146,9 +150,9 @@ def test_the_idle_allowance_goes_by_slice_size_in_readings_and_in_queries(promet
     dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector='case="slices"'))
 
     def busy():
-        return [reading.is_busy(settings) for reading in dcgm.readings(30).values()]
+        return [reading.is_busy(settings) for reading in poll(dcgm).values()]
 
-    first = min(reading.sampled_at for reading in dcgm.readings(30).values())
+    first = min(reading.sampled_at for reading in poll(dcgm).values())
     wait_for("some idle history", lambda: time.time() > first + 1)
     assert (busy(), dcgm.busy_since(settings)) == ([False] * 4, {})
     prometheus.slices.render = lambda: slices_page(in_use=True)
@@ -158,7 +162,8 @@ def test_the_idle_allowance_goes_by_slice_size_in_readings_and_in_queries(promet
 
 def test_a_card_that_reports_no_memory_has_an_average_all_the_same(prometheus):
     dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector=OWN_CASE))
-    assert wait_for("a second of history", lambda: dcgm.averages(1).get(U[1])) == Average(7, None)
+    average = wait_for("a second of history", lambda: dict(dcgm.averages(1)).get(U[1]))
+    assert average == Average(7, None)
 
 
 def test_readings_age_whatever_a_poll_raises(monkeypatch):
@@ -173,7 +178,7 @@ def test_readings_age_whatever_a_poll_raises(monkeypatch):
 
 def test_a_broken_series_costs_only_itself(prometheus):
     dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector='case="broken"'))
-    assert list(dcgm.readings(30)) == [U[2]]
+    assert (list(poll(dcgm)), dcgm.devices) == ([U[2]], 1)
     assert ["was skipped" in warning for warning in dcgm.warnings] == [True]
 
 
@@ -182,6 +187,19 @@ def test_a_large_cluster_is_read_in_parts_that_leave_nothing_out(prometheus, gat
     monkeypatch.setattr("gpupin.sources.dcgm_queries.MAX_SERIES_AT_ONCE", 10)
     parts = read(f"{gateway.url}/prometheus", 'case="many",', **gateway.settings)
     assert (parts.keys(), len(parts), gateway.queries) == (whole.keys(), 68, 2 + 16 * 3)
+
+
+@pytest.mark.parametrize(
+    ("devices", "refresh", "pause"),
+    [(0, 5, 5), (2500, 5, 5), (5000, 5, 10), (40_000, 5, 15), (40_000, 30, 30)],
+)
+def test_a_large_cluster_is_polled_less_often_but_long_before_it_goes_stale(
+    devices, refresh, pause
+):
+    settings = PrometheusSettings("http://127.0.0.1:1", refresh_seconds=refresh)
+    feed = Feed(SimpleNamespace(namespace="gpupin"), Ledger(LedgerSettings()), settings)
+    feed.telemetry.dcgm.devices = devices
+    assert feed.refresh_seconds() == pause
 
 
 def test_metric_names_are_settings(prometheus):
@@ -236,11 +254,11 @@ def test_a_bearer_token_that_rotates(gateway, tmp_path):
     for token, encoding in (("first", "utf-8"), ("second", "utf-8-sig")):
         file.write_text(f"{token}\r\n", encoding)
         gateway.login = f"Bearer {token}"
-        assert U[0] in dcgm.readings(30)
+        assert U[0] in poll(dcgm)
     assert gateway.queries == 10
     file.write_text("third", "utf-16")
     with pytest.raises(PrometheusError, match=r"cannot read .*token: 'utf-8' codec"):
-        dcgm.readings(30)
+        poll(dcgm)
 
 
 @pytest.mark.parametrize("gap", [{"warnings": ["store eu-1 is down"]}, {"isPartial": True}])

@@ -240,13 +240,13 @@ def test_one_label_set_by_hand_does_not_shrink_the_node():
 @pytest.mark.parametrize("host", ["n", "other", "localhost", "dcgm-exporter-x7k2p", None])
 def test_series_join_by_uuid_whatever_their_host_label(world, host):
     world.add(gpus("other"), agent=False)
-    assert world.ledger.nodes_showing(Reading(UUIDS[0], host=host)) == ("n",)
+    assert world.ledger.directory.nodes_showing(Reading(UUIDS[0], host=host)) == ("n",)
 
 
 def test_only_a_node_without_inventory_joins_by_host(world):
     world.add(gpus("bare"), agent=False)
-    assert world.ledger.nodes_showing(Reading("GPU-new", host="bare")) == ("bare",)
-    assert world.ledger.nodes_showing(Reading("GPU-new", host="n")) == ()
+    assert world.ledger.directory.nodes_showing(Reading("GPU-new", host="bare")) == ("bare",)
+    assert world.ledger.directory.nodes_showing(Reading("GPU-new", host="n")) == ()
 
 
 def test_pods_that_are_seen_before_their_node_count_and_nothing_is_left_after():

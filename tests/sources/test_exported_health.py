@@ -76,7 +76,7 @@ def connect(url, case):
 def verdicts(dcgm):
     return {
         reading.gpu_uuid: health.worst(health.faults(filter(None, [reading.signals])))
-        for reading in dcgm.readings(stale_seconds=90).values()
+        for reading in dcgm.readings(stale_seconds=90)
     }
 
 

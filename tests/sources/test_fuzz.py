@@ -158,7 +158,7 @@ LABELS = {"UUID": A, "GPU_I_ID": "7", "GPU_I_PROFILE": "3g.40gb", "namespace": "
 @given(mangled({"metric": LABELS, "value": [0, "100"]}))
 def test_a_series_is_read_or_refused_with_a_value_error(found):
     with contextlib.suppress(ValueError):
-        series = parse_series(found)
+        series = parse_series(msgspec.Raw(json.dumps(found).encode()))
         reading = Reading(series.gpu_uuid, series.gpu_instance, memory_mib=series.value)
         series.describe(reading)
         assert reading.idle_memory_mib(LedgerSettings()) >= 64

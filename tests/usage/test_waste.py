@@ -142,7 +142,7 @@ def test_a_request_that_sees_all_is_one_row_and_a_suspect_that_ends_is_none():
     world = World(A)
     watch(world, pod("both", pin="all", gpus=1))
     watch(world, pod("ends", pin="all"))
-    assert sorted(world.ledger.pod_uids()) == ["both", "ends"]
+    assert sorted(set(world.ledger.pod_uids())) == ["both", "ends"]
     watch(world, pod("ends", pin="all") | {"status": {"phase": "Succeeded"}})
     assert [(row.name, row.suspect, row.gpus) for row in rows(world)] == [("both", "all", 1)]
 
@@ -179,7 +179,7 @@ class Past:
         self.idle, self.asked, self.is_down = {}, [], False
 
     def averages(self, seconds):
-        return {uuid: Average(0 if uuid in self.idle else 90, 90) for uuid in A.uuids}
+        return {uuid: Average(0 if uuid in self.idle else 90, 90) for uuid in A.uuids}.items()
 
     def idle_since(self, devices, now):
         if self.is_down:

@@ -40,14 +40,17 @@ class LoadHistory:
         ended = [replace(holder) for holder in self.ended]
         return LoadHistory(self.settings, dict(self.readings), dict(self.busy), ended)
 
+    def record(self, series: str, reading: Reading) -> None:
+        if not reading.is_busy(self.settings):
+            self._went_idle(series)
+        elif series not in self.busy:
+            self._went_busy(series, BusySince(reading.sampled_at, series in self.readings))
+        self.readings[series] = reading
+
     def observe(self, readings: Mapping[str, Reading], now: float) -> None:
-        """Take in a poll. An old reading stands until it is stale, in case a poll fails."""
+        """End a poll. An old reading stands until it is stale, in case a poll fails."""
         for series, reading in readings.items():
-            if not reading.is_busy(self.settings):
-                self._went_idle(series)
-            elif series not in self.busy:
-                self._went_busy(series, BusySince(reading.sampled_at, series in self.readings))
-            self.readings[series] = reading
+            self.record(series, reading)
         for series, reading in list(self.readings.items()):
             if now - reading.sampled_at > self.settings.stale_seconds:
                 del self.readings[series]
