@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from benchmarks import fleet
+from benchmarks import bare_extender, fleet
 from benchmarks.figures import report
 from gpupin.model import assigned, keys
 from gpupin.model.selector_annotations import MODEL
@@ -26,13 +26,14 @@ CATCH_UP_SECONDS = 3  # for a scheduler that was frozen
 class Race:
     """Pods are created while every scheduler is frozen. Then one scheduler is let go."""
 
-    def __init__(self, sandbox: Sandbox, machines: Sequence[Machine]) -> None:
+    def __init__(self, sandbox: Sandbox, machines: Sequence[Machine], stack: ExitStack) -> None:
         self._sandbox, self._machines = sandbox, machines
         self.namespace = sandbox.namespace("bench", {keys.MODE: "off"})
         ours = sandbox.release.pods("scheduler")[0].processes
         self._processes: dict[str, list[Process]] = {
             keys.SCHEDULER_NAME: [ours["kube-scheduler"], ours["extender"]],
             "default-scheduler": [sandbox.plane.processes["kube-scheduler"]],
+            bare_extender.SCHEDULER_NAME: bare_extender.start(sandbox, stack),
         }
 
     def rate(
@@ -104,16 +105,17 @@ class Race:
 
 def run(runs: int, tiny: bool) -> None:
     nodes, pods, choosy, backlog = (4, 6, 4, 4) if tiny else (1000, 1500, 300, 1000)
-    with Sandbox(scrape_seconds=1 if tiny else 15) as sandbox:
+    with Sandbox(scrape_seconds=1 if tiny else 15) as sandbox, ExitStack() as stack:
         machines = [Machine(f"node-{n:04}").add(A100, 4).add(L4, 4) for n in range(nodes)]
-        race = _prepare(sandbox, machines)
+        race = _prepare(sandbox, machines, stack)
         ours, stock = keys.SCHEDULER_NAME, "default-scheduler"
-        rates, rates_alone, model_rates, waits = [], [], [], []
+        rates, rates_alone, ceilings, model_rates, waits = [], [], [], [], []
         for _ in range(runs):
             rates.append([race.rate(name, pods, _any_gpu) for name in (ours, stock)])
             # In a real cluster, the extender's polls do not take the scheduler's CPUs.
             alone = race.rate(ours, pods, _any_gpu, sandbox.prometheus.process)
             rates_alone.append([alone, rates[-1][1]])
+            ceilings.append([race.rate(bare_extender.SCHEDULER_NAME, pods, _any_gpu), rates[-1][1]])
             waits.append(
                 [
                     race.wait_behind(ours, backlog, _five_l4s),
@@ -126,20 +128,21 @@ def run(runs: int, tiny: bool) -> None:
     for name, pairs, unit, aim in (
         (f"Pods scheduled with assignments, {nodes:,} nodes", rates, "/s", "0.7 or more"),
         ("The same, with Prometheus paused", rates_alone, "/s", ""),
+        ("The ceiling: an extender that binds, and decides nothing", ceilings, "/s", ""),
         ("Pods that choose a model, against DRA claims", model_rates, "/s", "above 1"),
         (f"Wait of a pod behind {backlog:,} that do not fit", waits, " s", "2 at most"),
     ):
         report(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], unit, aim)
 
 
-def _prepare(sandbox: Sandbox, machines: list[Machine]) -> Race:
+def _prepare(sandbox: Sandbox, machines: list[Machine], stack: ExitStack) -> Race:
     sandbox.exporter.render = exposition(machines, {}).__str__
     fleet.create_all(sandbox, NODES, map(fleet.node_with_relay, machines))
     sandbox.plane.run_scheduler(fleet.UNTHROTTLED | {"percentageOfNodesToScore": 100})
     alone = fleet.UNTHROTTLED | {"leaderElection": {"leaderElect": False}}
     values = merged(fleet.LEAN, {"scheduler": {"configuration": alone}})
     sandbox.release.install(values, quick=False)
-    race = Race(sandbox, machines)
+    race = Race(sandbox, machines, stack)
     device_class = {"metadata": {"name": keys.DRA_GPU_CLASS}, "spec": {}}
     sandbox.kube.create(f"{dra.API}/deviceclasses", device_class)
     is_l4 = f"device.attributes['{keys.DRA_DRIVER}'].productName == '{L4.model}'"

@@ -47,7 +47,7 @@ HELP = {
     "prometheus_header": "An extra header, as 'Name: value'. Repeatable.",
     "prometheus_selector": 'Label matchers for this cluster\'s series, as cluster="prod".',
     "prometheus_timeout_seconds": "How long to wait for each query.",
-    "refresh_seconds": "How often a server polls. Above 2,500 GPUs, Prometheus is asked less often.",
+    "refresh_seconds": "How often a server polls. Over 2,500 GPUs, it asks Prometheus less often.",
     "metric_memory_used": "Used memory, in MiB.",
     "metric_memory_free": "Free memory, in MiB.",
     "metric_gpu_percent": "GPU use, from 0 to 100.",

@@ -84,7 +84,7 @@ class Prometheus:
         partial = ["a storage node did not answer"] if found.is_partial else []
         self._this_thread.warnings = found.warnings or partial
         # The library would decode all series at once, which takes five times the answer's size.
-        reply.json = lambda: {"data": {"result": found.data.result}}  # type: ignore[assignment]
+        reply.json = lambda **_: {"data": {"result": found.data.result}}  # type: ignore[method-assign]
 
     def _download(self, reply: requests.Response) -> bytearray:
         """Bounds the size and the whole time, where a timeout bounds only each read."""

@@ -1,0 +1,77 @@
+"""The ceiling for any extender that binds: one that knows nothing and decides nothing.
+
+It runs on gpupin's own server and API client, passes the first node that it is offered, and writes
+a Binding as large as gpupin's. It watches nothing, and never asks Prometheus.
+"""
+
+import json
+import sys
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from gpupin.serving import Service, serve
+
+if TYPE_CHECKING:
+    from sandbox.cluster import Sandbox
+    from sandbox.processes import Process
+
+SCHEDULER_NAME = "bare-extender"
+ANNOTATIONS = {"example.com/assigned": "x" * 150}  # only gpupin may write its own
+
+
+def start(sandbox: "Sandbox", stack: ExitStack) -> list["Process"]:
+    """A scheduler with the chart's configuration, and this extender."""
+    from benchmarks import fleet
+    from gpupin.settings import Routing
+    from sandbox.processes import Process, fetch, free_port
+    from sandbox.release import merged
+    from scheduler_ext.configuration import scheduler_configuration
+
+    plane, address = sandbox.plane, f"127.0.0.1:{free_port()}"
+    configuration = merged(
+        scheduler_configuration(f"http://{address}", Routing.DEDICATED, "") | fleet.UNTHROTTLED,
+        {"clientConnection": {"kubeconfig": str(plane.kubeconfig)}},
+    )
+    configuration["leaderElection"] = {"leaderElect": False}
+    configuration["profiles"][0]["schedulerName"] = SCHEDULER_NAME
+    (plane.directory / "bare.json").write_text(json.dumps(configuration))
+    commands = {
+        "scheduler": [plane.programs / "kube-scheduler", "--config=bare.json", "--secure-port=0"],
+        "extender": [sys.executable, "-m", __name__, address, plane.kubeconfig],
+    }
+    processes = []
+    for name, command in commands.items():
+        processes.append(Process(command, plane.directory / f"bare-{name}.log", fleet.MODULE_PATH))
+        stack.callback(processes[-1].stop)
+    processes[-1].wait_until("the bare extender", lambda: fetch(f"http://{address}/readyz"))
+    return processes
+
+
+def build() -> Service:
+    from flask import Response
+    from prometheus_client import CollectorRegistry
+
+    from gpupin.sources.kube import Kube
+    from gpupin.sources.pods import pods_in
+    from gpupin.web import base_app, json_response, read_body
+    from scheduler_ext.protocol import BindArgs, FilterArgs
+
+    app, kube = base_app(__name__, CollectorRegistry(), lambda: None), Kube(sys.argv[2])
+
+    @app.post("/filter")
+    def filter() -> Response:
+        return json_response({"NodeNames": read_body(FilterArgs, "ExtenderArgs").names()[:1]})
+
+    @app.post("/bind")
+    def bind() -> Response:
+        args = read_body(BindArgs, "ExtenderBindingArgs")
+        metadata = {"name": args.pod_name, "uid": args.pod_uid, "annotations": ANNOTATIONS}
+        path = f"{pods_in(args.pod_namespace)}/{args.pod_name}/binding"
+        kube.create(path, {"metadata": metadata, "target": {"name": args.node}})
+        return json_response({"Error": ""})
+
+    return Service(app)
+
+
+if __name__ == "__main__":
+    serve(build, sys.argv[1])
