@@ -12,6 +12,8 @@ from sandbox.processes import Process, fetch, free_port
 from sandbox.programs import KUBERNETES_MINOR
 
 HAS_DRA = KUBERNETES_MINOR >= 34
+# As docs/priority.md advises for the cluster's own scheduler.
+SCHEDULER_GATES = ["--feature-gates=SchedulerAsyncPreemption=false"] * (KUBERNETES_MINOR >= 33)
 # Without the node lifecycle controller, nodes that have no kubelet stay Ready.
 CONTROLLERS = [
     *("deployment", "replicaset", "daemonset", "statefulset", "job", "cronjob"),
@@ -94,7 +96,7 @@ class ControlPlane:
         }
         alone = {"clientConnection": connection, "leaderElection": {"leaderElect": False}}
         (self.directory / "scheduler.json").write_text(json.dumps(base | configuration | alone))
-        self._run("kube-scheduler", "--config=scheduler.json", "--secure-port=0")
+        self._run("kube-scheduler", "--config=scheduler.json", "--secure-port=0", *SCHEDULER_GATES)
 
     def write_kubeconfig(
         self, path: Path, token: str, namespace: str = "default", port: int | None = None

@@ -179,9 +179,11 @@ def test_the_default_scheduler_over_mutual_tls(cluster, team, classes, tmp_path)
     cluster.wait_until_full(B)
     assert (set(settled(team).values()), cluster.overfilled) == ({B.name}, [])
     assert "does not call the extender" not in cluster.gpupin("doctor").stdout
+    before = team.running()
     team.create(pod("high", gpus=1, priorityClassName="high"))
     assert team.wait_until_running("high") == B.name
-    assert len(team.running()) == 3
+    cluster.wait_until_full(B)
+    assert len(before.keys() - settled(team).keys()) == 1
 
     trust = {"verify": str(tmp_path / "ca.crt"), "json": {}}
     assert http("POST", f"{url}/bind", **trust).status_code == 403
