@@ -17,7 +17,6 @@ from gpupin.sources.processes import read_processes
 from gpupin.sources.usage import read_usage
 from gpupin.sources.waste import WasteReader
 
-BEHIND_SECONDS = 10
 USAGE_DAYS = 7
 USAGE_REFRESH_SECONDS = 15 * MINUTE  # it costs Prometheus seconds of work
 BEHIND = "these figures may be out of date: gpupin has lost touch with the Kubernetes API"
@@ -53,7 +52,7 @@ class DashboardState:
     @property
     def is_behind(self) -> bool:
         """The log has the cause. A short loss is usual, as when an API server restarts."""
-        return self.feed.problem(BEHIND_SECONDS) is not None
+        return self.feed.is_behind()
 
     def notes(self) -> list[str]:
         stale, telemetry = BEHIND if self.is_behind else None, self.feed.telemetry

@@ -19,16 +19,14 @@ from gpupin.sources import usage
 from gpupin.sources.feed import Feed
 from gpupin.sources.waste import WasteReader
 
-# An extender that has lost the API server for longer says nothing, and leaves that to the other.
-BEHIND_SECONDS = 10
-
 
 class Metering(Collector):
     def __init__(self, feed: Feed, reader: WasteReader) -> None:
         self._feed, self._reader = feed, reader
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        if not (self._feed.loading() or self._feed.problem(BEHIND_SECONDS)):
+        # An extender that has lost the API server says nothing, and leaves that to the other.
+        if not (self._feed.loading() or self._feed.is_behind()):
             yield from families(self._reader.view())
 
 

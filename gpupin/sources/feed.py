@@ -18,6 +18,7 @@ from gpupin.sources.watch import Watch
 log = logging.getLogger(__name__)
 
 REVIEW_HOLDS_SECONDS = 0.25
+BEHIND_SECONDS = 10
 DEVICES_AT_FULL_RATE = 2500
 MIN_POLLS_UNTIL_STALE = 6  # one in 15 s, by default
 NO_PROMETHEUS = "no Prometheus is set; pass --prometheus-url"
@@ -103,6 +104,10 @@ class Feed:
     def problem(self, grace_seconds: float = 0) -> str | None:
         """Why the ledger may be behind the cluster."""
         return next(filter(None, (watch.problem(grace_seconds) for watch in self._watches)), None)
+
+    def is_behind(self) -> bool:
+        """For those who only report, and so can sit out a watch that reconnects."""
+        return self.problem(BEHIND_SECONDS) is not None
 
     def unreadable(self) -> list[str]:
         """A sentence for each collection in which objects are being skipped."""

@@ -44,8 +44,11 @@ class StillFeed:
         self.telemetry = Telemetry(ledger, PrometheusSettings())
         self.telemetry.problem = None
 
-    def problem(self, grace_seconds=0):
+    def problem(self):
         return "[Errno 111] Connection refused" if self._api.is_down else None
+
+    def is_behind(self):
+        return self._api.is_down
 
     def loading(self):
         return None
