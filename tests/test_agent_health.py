@@ -194,23 +194,24 @@ class Api:
 
 
 @pytest.mark.parametrize(
-    ("has_driver", "workload", "is_replaced"),
+    ("has_driver", "labels", "is_replaced"),
     [
-        (True, None, True),
-        (True, "container", True),
-        (False, None, False),
-        (False, "vm-passthrough", False),
-        (True, "vm-vgpu", False),
+        (True, {}, True),
+        (True, {"nvidia.com/gpu.workload.config": "container"}, True),
+        (False, {}, False),
+        (False, {"nvidia.com/gpu.workload.config": "vm-passthrough"}, False),
+        (True, {"nvidia.com/gpu.workload.config": "vm-vgpu"}, False),
+        (True, {"nvidia.com/gpu.deploy.sandbox-device-plugin": "true"}, False),
     ],
 )
 def test_an_agent_without_nvml_replaces_its_pod_only_where_that_can_help(
-    monkeypatch, tmp_path, has_driver, workload, is_replaced
+    monkeypatch, tmp_path, has_driver, labels, is_replaced
 ):
     monkeypatch.setattr(own_pod, "DRIVER", tmp_path if has_driver else tmp_path / "absent")
     pod = OwnPod(api := Api(), "agent-1")
     for _ in range(FAILURES_BEFORE_REPLACING):
         assert not api.deleted
-        pod.nvml_did_not_start({"nvidia.com/gpu.workload.config": workload} if workload else {})
+        pod.nvml_did_not_start(labels)
     assert api.deleted == ["/api/v1/namespaces/gpupin/pods/agent-1"] * is_replaced
 
 

@@ -68,5 +68,9 @@ def is_nri_annotation(key: str) -> bool:
 
 
 def is_for_vms(node_labels: Mapping[str, str]) -> bool:
-    """The GPU Operator labels what a node is for: `container`, `vm-passthrough` or `vm-vgpu`."""
-    return node_labels.get("nvidia.com/gpu.workload.config", "").startswith("vm-")
+    """An admin tells the GPU Operator what a node is for: `container`, `vm-passthrough` or
+    `vm-vgpu`. The second label is the Operator's own, for nodes that follow its default."""
+    return (
+        node_labels.get("nvidia.com/gpu.workload.config", "").startswith("vm-")
+        or node_labels.get("nvidia.com/gpu.deploy.sandbox-device-plugin") == "true"
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpupin.model import keys
 from gpupin.settings import Pins
-from gpupin_cli.checks.platforms import gpu_nodes, passes_gpus_to_vms
+from gpupin_cli.checks.platforms import gpu_nodes
 from gpupin_cli.checks.result import Result, fail, ok, some_of, warn
 from gpupin_cli.snapshot import Snapshot
 
@@ -22,7 +22,7 @@ def version(snapshot: Snapshot) -> Iterator[Result]:
 
 def virtual_machines(snapshot: Snapshot) -> Iterator[Result]:
     nodes = snapshot.ledger.directory.nodes.values()
-    if hosts := [node.name for node in nodes if passes_gpus_to_vms(node)]:
+    if hosts := [node.name for node in nodes if keys.is_for_vms(node.labels)]:
         yield ok(f"not checked, since they pass their GPUs to virtual machines: {some_of(hosts)}")
 
 
@@ -66,7 +66,7 @@ def prometheus(snapshot: Snapshot) -> Iterator[Result]:
         return
     for warning in snapshot.telemetry.warnings:
         yield warn(warning, "Until that is mended, a busy GPU may look free.")
-    states = [state for state in snapshot.view.states() if not passes_gpus_to_vms(state.node)]
+    states = [state for state in snapshot.view.states() if not keys.is_for_vms(state.node.labels)]
     if unread := [state.node.name for state in states if not state.measured]:
         yield warn(
             f"Prometheus has no recent reading of some GPUs on {some_of(unread)}",

@@ -14,7 +14,6 @@ from gpupin.sources.kube import Json
 from gpupin.sources.pods import PODS, UNFINISHED, WirePod, pods_in
 from gpupin.sources.watch import Table
 from gpupin_cli.checks.admission import Judge
-from gpupin_cli.checks.platforms import passes_gpus_to_vms
 from gpupin_cli.checks.result import Result, fail, ok, some_of, warn
 from gpupin_cli.snapshot import Snapshot
 
@@ -67,7 +66,7 @@ def _own_pods(snapshot: Snapshot) -> list[Json]:
 def _agents_without_nvml(snapshot: Snapshot) -> int:
     """Those on nodes that pass their GPUs to virtual machines, which never get ready."""
     nodes = snapshot.ledger.directory.nodes
-    hosts = {name for name, node in nodes.items() if passes_gpus_to_vms(node)}
+    hosts = {name for name, node in nodes.items() if keys.is_for_vms(node.labels)}
     return sum(
         pod["spec"].get("nodeName") in hosts
         and pod["metadata"]["labels"].items() >= keys.component_labels("agent").items()

@@ -14,15 +14,7 @@ GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
 def gpu_nodes(snapshot: Snapshot) -> list[Node]:
     """Those whose GPUs are for pods."""
     nodes = snapshot.ledger.directory.nodes.values()
-    return [node for node in nodes if _has_gpus(node) and not passes_gpus_to_vms(node)]
-
-
-def passes_gpus_to_vms(node: Node) -> bool:
-    """The second label is the Operator's own, for nodes that follow its default workload."""
-    return (
-        keys.is_for_vms(node.labels)
-        or node.labels.get("nvidia.com/gpu.deploy.sandbox-device-plugin") == "true"
-    )
+    return [node for node in nodes if _has_gpus(node) and not keys.is_for_vms(node.labels)]
 
 
 def is_stock_gke(node: Node) -> bool:
