@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from importlib import import_module
 
 import click
 from click.shell_completion import ShellComplete, get_completion_class
@@ -9,37 +10,43 @@ from click.shell_completion import ShellComplete, get_completion_class
 from gpupin import __version__
 from gpupin.errors import GpupinError
 from gpupin.model.text import printable
-from gpupin_cli import (
-    certs,
-    demo,
-    doctor,
-    explain,
-    free,
-    gpus,
-    inventory,
-    jobs,
-    nodes,
-    queues,
-    relay,
-    repair,
-    restrict,
-    scheduler_config,
-    serve,
-    usage,
-)
 
-COMMANDS = [
-    *(nodes.nodes, gpus.gpus, free.free, jobs.jobs, usage.usage, queues.queues, explain.explain),
-    *(restrict.cordon, restrict.uncordon, restrict.reserve, restrict.release),
-    *(repair.recover, repair.retire, relay.relay),
-    *(doctor.doctor, inventory.inventory, certs.certs, scheduler_config.scheduler_config),
-    *(serve.serve, demo.demo),
-]
+# Each command and its module, which is imported on demand. A service then holds no other
+# command in its memory.
+COMMANDS = {
+    "nodes": "nodes",
+    "gpus": "gpus",
+    "free": "free",
+    "jobs": "jobs",
+    "usage": "usage",
+    "queues": "queues",
+    "explain": "explain",
+    "cordon": "restrict",
+    "uncordon": "restrict",
+    "reserve": "restrict",
+    "release": "restrict",
+    "recover": "repair",
+    "retire": "repair",
+    "relay": "relay",
+    "doctor": "doctor",
+    "inventory": "inventory",
+    "certs": "certs",
+    "scheduler-config": "scheduler_config",
+    "serve": "serve",
+    "demo": "demo",
+}
 
 
 class Gpupin(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return [*COMMANDS, "completion"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a mistyped name click suggests one of the commands that it has, so it gets them all.
+        for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
+            module = import_module(f"gpupin_cli.{COMMANDS[name]}")
+            self.add_command(getattr(module, name.replace("-", "_")))
+        return super().get_command(ctx, cmd_name)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -50,7 +57,6 @@ class Gpupin(click.Group):
 
 @click.group(
     cls=Gpupin,
-    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="gpupin")

@@ -29,7 +29,9 @@ def run(*command, **env):
 
 
 def commands(group=main):
-    for command in group.commands.values():
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
         yield from commands(command) if isinstance(command, click.Group) else [command]
 
 
@@ -42,6 +44,16 @@ def test_help_imports_no_heavy_library():
     imported = run(sys.executable, "-X", "importtime", "-m", "gpupin_cli", "--help").stderr
     assert "click" in imported
     assert not re.search(r"\b(kubernetes|flask|requests|cryptography|gevent|yaml)\b", imported)
+
+
+def test_a_service_imports_no_other_command():
+    imported = run(sys.executable, "-v", "-m", "gpupin_cli", "serve", "--help").stderr
+    assert "gpupin_cli.serve" in imported
+    assert "gpupin_cli.doctor" not in imported
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    assert "Did you mean 'nodes'?" in run(BIN / "gpupin", "nodse").stderr
 
 
 def test_every_flag_is_a_variable_and_in_the_reference():

@@ -6,6 +6,7 @@ stale load, and must not be taken for outside use. Devices are keyed by their se
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -18,6 +19,10 @@ class BusySince(Struct, frozen=True, gc=False):
 
     at: float
     seen_idle_before: bool  # if not, the load may be much older
+
+
+# A node's devices are read at one time, and so can share one.
+_busy_since = lru_cache(maxsize=16)(BusySince)
 
 
 @dataclass(slots=True)
@@ -44,7 +49,7 @@ class LoadHistory:
         if not reading.is_busy(self.settings):
             self._went_idle(series)
         elif series not in self.busy:
-            self._went_busy(series, BusySince(reading.sampled_at, series in self.readings))
+            self._went_busy(series, _busy_since(reading.sampled_at, series in self.readings))
         self.readings[series] = reading
 
     def observe(self, readings: Mapping[str, Reading], now: float) -> None:
