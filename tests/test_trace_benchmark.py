@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import trace
-from benchmarks.trace.baselines import Fgd, MostAllocated
+from benchmarks.trace.baselines import Fgd, MostAllocated, OnlyLargeJobs
 from benchmarks.trace.data import NODE_LIST, POD_LISTS, Host, Job, read_hosts, read_jobs
 from benchmarks.trace.extender import Gpupin
 from benchmarks.trace.simulation import play, sample_hosts
@@ -51,6 +51,12 @@ def test_most_allocated_takes_the_fullest_node():
     hosts = [host("empty", 8), host("used", 8)]
     hosts[1].add(SMALL)
     assert MostAllocated(hosts, [SMALL]).place(0, SMALL, hosts).name == "used"
+
+
+def test_the_ceiling_keeps_every_node_for_large_jobs():
+    hosts = [host("empty", 8)]
+    policy = OnlyLargeJobs(hosts, [SMALL, LARGE])
+    assert [policy.place(0, job, hosts) for job in (SMALL, LARGE)] == [None, hosts[0]]
 
 
 def test_where_no_choice_matters_gpupin_starts_just_the_jobs_that_the_baselines_do():

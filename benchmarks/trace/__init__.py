@@ -5,14 +5,15 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.figures import Panels
-from benchmarks.trace.baselines import Fgd, MostAllocated
+from benchmarks.trace.baselines import Fgd, MostAllocated, OnlyLargeJobs
 from benchmarks.trace.data import POD_LISTS, read_hosts, read_jobs
 from benchmarks.trace.extender import Gpupin
 from benchmarks.trace.simulation import Outcome, play, sample_hosts
 
 POLICIES = {"gpupin, with the relay": Gpupin, "FGD": Fgd, "stock, MostAllocated": MostAllocated}
+ROWS = POLICIES | {"The ceiling: every smaller job is turned away": OnlyLargeJobs}
 OUTSIDE_USE = (0, 0.1)
-FIRST_SEED, SEEDS_PER_RUN = 200, 2  # the ranking was tuned on lower seeds
+FIRST_SEED, SEEDS_PER_RUN = 200, 8  # the ranking was tuned on lower seeds
 
 
 def run(runs: int, tiny: bool, folder: Path) -> Panels:
@@ -21,7 +22,7 @@ def run(runs: int, tiny: bool, folder: Path) -> Panels:
     seeds = range(FIRST_SEED, FIRST_SEED + (1 if tiny else SEEDS_PER_RUN * runs))
     for seed, share in product(seeds, OUTSIDE_USE):
         sample = sample_hosts(hosts, seed, max(1, len(hosts) // 10) if tiny else 4, share)
-        for (pod_list, workload), (name, policy) in product(workloads.items(), POLICIES.items()):
+        for (pod_list, workload), (name, policy) in product(workloads.items(), ROWS.items()):
             outcome = play(policy, sample, workload, seed)
             for column in (pod_list, "All"):
                 outcomes.setdefault((name, column), []).append(outcome)
@@ -37,8 +38,16 @@ def run(runs: int, tiny: bool, folder: Path) -> Panels:
     columns = ("All", *POD_LISTS)
     print(f"\n| GPUs allocated / 8-GPU jobs started | {' | '.join(columns)} |")
     print("|---" * (1 + len(columns)) + "|")
-    for name in POLICIES:
+    for name in ROWS:
         print(f"| {name} | {' | '.join(cell(name, column) for column in columns)} |")
+    ours, *others = POLICIES
+    for other in others:
+        pairs = zip(outcomes[ours, "All"], outcomes[other, "All"], strict=True)
+        leads = [mine.large_started - theirs.large_started for mine, theirs in pairs]
+        print(
+            f"\nAgainst {other}, gpupin starts more 8-GPU jobs in {sum(n > 0 for n in leads)} "
+            f"of {len(leads)} simulations, and fewer in {sum(n < 0 for n in leads)}."
+        )
     return {
         "GPUs allocated on Alibaba's trace": {name: allocated(name, "All") for name in POLICIES}
     }

@@ -38,6 +38,13 @@ class MostAllocated(Policy):
         return most_allocated(job, hosts)
 
 
+class OnlyLargeJobs(MostAllocated):
+    """Shows how many large jobs the nodes have room for, with no small job in their way."""
+
+    def place(self, number: int, job: Job, hosts: Sequence[Host]) -> Host | None:
+        return super().place(number, job, hosts) if job.is_large else None
+
+
 class Fgd(Policy):
     """Fragmentation Gradient Descent (Weng et al., USENIX ATC 2023), for whole GPUs.
 

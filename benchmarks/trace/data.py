@@ -21,6 +21,10 @@ class Job(NamedTuple):
     gpus: int
     models: tuple[str, ...] = ()  # those that will do; none for any
 
+    @property
+    def is_large(self) -> bool:
+        return self.gpus == 8
+
     def accepts(self, model: str) -> bool:
         return not self.models or model in self.models
 

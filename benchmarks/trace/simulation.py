@@ -54,7 +54,7 @@ def play(kind: type[Policy], hosts: Sequence[Host], workload: Sequence[Job], see
             heapq.heappush(running, (ends_at, step, job, host))
         if step >= WARM_UP_LIFETIMES * lifetime:
             samples.append(allocated)
-            large += [host is not None] * (job.gpus == 8)
+            large += [host is not None] * job.is_large
     return Outcome(100 * mean(samples) / capacity, sum(large), len(large))
 
 
