@@ -1,5 +1,6 @@
 """The relay on a real kubelet: its cost, and the pods that fail, in and outside its promise."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -128,4 +129,7 @@ def _counted(case: str, *teams: Team) -> Iterator[None]:
     pods = sum(len(team.pods()) for team in teams)
     failed = sum(len(team.failures()) for team in teams)
     hidden = sum(not {CORDONED, BUSY}.isdisjoint(run.devices) for run in runs)
-    print(f"| {case} | {pods} | {failed} | {len(collisions(runs))} | {hidden} |", flush=True)
+    pairs = collisions(runs)
+    print(f"| {case} | {pods} | {failed} | {len(pairs)} | {hidden} |", flush=True)
+    for one, other in pairs:
+        print(f"collision: {one}\n      and: {other}", file=sys.stderr)

@@ -19,6 +19,7 @@ class _Rank(IntEnum):
     OWN_PIN = auto()
     FREE = auto()
     JUST_RELEASED = auto()
+    MAY_BE_IN_USE = auto()
     CLOSED = auto()  # but not to this pod, which was bound in time
     PREFERRED_BY_ANOTHER = auto()
     REFUSED = auto()
@@ -30,7 +31,7 @@ def shortlist(
 ) -> tuple[list[Replica], list[Replica]]:
     """The replicas that a container must get, and those that the plugin may pick from."""
     kept = fence.assignments.kept(available, pod, amount)
-    in_use = fence.holders.listed_for_others(pod)
+    in_use = fence.holders.in_use_by_others(pod)
 
     def rank(replica: Replica) -> _Rank:
         promise = kept.get(replica)
@@ -46,6 +47,8 @@ def shortlist(
             return _Rank.OWN_PIN
         if fence.is_closed(replica):
             return _Rank.CLOSED
+        if fence.holders.may_be_in_use(replica):
+            return _Rank.MAY_BE_IN_USE
         return _Rank.JUST_RELEASED if fence.was_just_released(replica, now) else _Rank.FREE
 
     ranks = {replica: rank(replica) for replica in available}
@@ -75,7 +78,7 @@ def _check(
     if pod and (wrong := fence.assignments.unassigned(replicas, pod)):
         message = f"the kubelet picked {wrong[0].uuid}, which is not assigned to this container"
         return Refusal("not-assigned", f"{message}. Create the pod again.")
-    if pod and (in_use := sorted(fence.holders.listed_for_others(pod).intersection(replicas))):
+    if pod and (in_use := sorted(fence.holders.in_use_by_others(pod).intersection(replicas))):
         return Refusal("in-use", f"{in_use[0].uuid} is not available (another pod has it)")
     if taken := _needed_by_others(fence, replicas, pod):
         return Refusal("assigned", f"{taken[0].uuid} is not available (assigned to another pod)")

@@ -68,14 +68,25 @@ class Holders:
     def held_by(self, pod: BoundPod, resource: str) -> list[Replica]:
         return [r for r, by in self.known.items() if by.uid == pod.uid and r.resource == resource]
 
-    def listed_for_others(self, pod: BoundPod | None) -> set[Replica]:
-        """What the kubelet's latest list gives to other pods.
+    def in_use_by_others(self, pod: BoundPod | None) -> set[Replica]:
+        """What other pods have for certain: the kubelet still lists devices for them.
 
         The kubelet can offer these again: a pod-resources call during Allocate, just after some
         pod has ended, makes it forget that the devices of that Allocate call are taken.
         """
-        others = (held for ref, held in self._listing.items() if not (pod and ref == pod.ref))
-        return {replica for held in others for replica in held}
+        own = pod.ref if pod else None
+        listed = {r for ref, replicas in self._listing.items() if ref != own for r in replicas}
+        return listed | {
+            replica
+            for replica, holder in self.known.items()
+            if holder.ref != own and holder.uid in self.pods and self._listing.get(holder.ref)
+        }
+
+    def may_be_in_use(self, replica: Replica) -> bool:
+        """A pod that is listed with no device may have GPUs in its init container alone.
+        But before 1.34 the kubelet lists a pod that has ended in just the same way."""
+        holder = self.known.get(replica)
+        return bool(holder and holder.uid in self.pods and holder.ref in self._listing)
 
     def awaited(self, pod: BoundPod, resource: str) -> int:
         """How many replicas the kubelet has yet to give the pod."""

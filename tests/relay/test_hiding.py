@@ -149,6 +149,30 @@ def test_no_pod_gets_a_device_that_the_kubelet_offers_though_another_pod_has_it(
     assert admission.allocate(node.fence, [taken], second, node.now).reason == "in-use"
 
 
+def test_nor_one_that_only_an_init_container_has_and_that_the_kubelet_does_not_list(node):
+    first = node.bind("first", gpus=2)
+    node.allocate(first, A, C, listed=False)
+    node.allocate(first, C)
+    node.admitted(first)
+    node.end(node.run("ended", B))
+    second, taken, released = node.bind("second", gpus=1), Replica(GPU, A), Replica(GPU, B)
+    lists = admission.shortlist(node.fence, [taken, released], 1, second, node.now)
+    assert lists == ([], [released])
+    assert admission.allocate(node.fence, [taken], second, node.now).reason == "in-use"
+
+
+def test_a_device_whose_pod_may_have_ended_is_picked_last_but_not_refused(node):
+    """With no device listed, a pod has either ended or has GPUs in its init container alone."""
+    first = node.bind("first", gpus=1)
+    node.allocate(first, A, listed=False)
+    node.admitted(first)
+    node.end(node.run("ended", B))
+    second, in_doubt, released = node.bind("second", gpus=1), Replica(GPU, A), Replica(GPU, B)
+    lists = admission.shortlist(node.fence, [in_doubt, released], 1, second, node.now)
+    assert lists == ([], [released])
+    assert admission.allocate(node.fence, [in_doubt], second, node.now) is None
+
+
 def test_a_released_device_is_picked_last_until_the_extender_has_had_time_to_see_it(node):
     job = node.run("job", A)
     node.api_is_up = False
