@@ -102,11 +102,11 @@ def test_the_metrics_add_those_up_by_namespace_and_name_no_pod(wasteful):
 
 
 @pytest.mark.parametrize(
-    ("loading", "problem", "exports"),
-    [(None, None, True), ("no", None, False), (None, "no", False)],
+    ("loading", "is_behind", "exports"),
+    [(None, False, True), ("no", False, False), (None, True, False)],
 )
-def test_an_extender_exports_usage_only_while_it_knows_the_cluster(loading, problem, exports):
-    feed = SimpleNamespace(loading=lambda: loading, problem=lambda grace_seconds: problem)
+def test_an_extender_exports_usage_only_while_it_knows_the_cluster(loading, is_behind, exports):
+    feed = SimpleNamespace(loading=lambda: loading, is_behind=lambda: is_behind)
     reader = WasteReader(World(A).ledger, None, IdleSettings())
     assert bool(list(Metering(feed, reader).collect())) == exports
 
