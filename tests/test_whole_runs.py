@@ -121,6 +121,6 @@ def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
         cwd=ROOT,
         env=os.environ | {"TMPDIR": str(scratch)},
     )
-    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 22
+    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 23
     assert "devices booked twice: 0" in output
     assert "MostAllocated" in (tmp_path / "chart.svg").read_text()
