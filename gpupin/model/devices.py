@@ -56,8 +56,13 @@ class Load(Enum):
     IDLE = auto()
     HOLDER = auto()  # a pod that is known to hold it
     STALE = auto()  # a pod that has ended since the reading was taken
+    STALE_OR_OUTSIDE = auto()  # that, or no pod: it had fewer devices than are busy
     REQUEST = auto()  # probably an ordinary pod whose devices are not known
     OUTSIDE = auto()  # no pod
+
+    @property
+    def may_be_outside_use(self) -> bool:
+        return self in (Load.OUTSIDE, Load.STALE_OR_OUTSIDE)
 
 
 class Holding(Struct, frozen=True, gc=False):

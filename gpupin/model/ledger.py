@@ -170,7 +170,7 @@ class Ledger:
                 facts, node = self.facts[name], self.directory.nodes[name]
                 before, facts.claimed = facts.claimed, self.claims.on(node)
                 freed = [node.devices[u].series for u in before if u not in facts.claimed]
-                facts.history.note_ended(freed, len(freed), now)
+                facts.history.note_ended(freed, len(freed), now, beside_outside_use=False)
                 self._changed(name)
 
     def record(self, reading: Reading) -> None:
@@ -243,5 +243,5 @@ def _end_pod(facts: NodeFacts, state: NodeState | None, uid: str, now: float) ->
     if state:
         inferred.note_ended(facts.history, pod, state.devices.values(), now)
         for each in state.resources.values():
-            count = dict(each.unlocated_pods).get(pod, 0)
-            inferred.note_ended_unlocated(facts.history, pod, each.devices, count, now)
+            if count := dict(each.unlocated_pods).get(pod):
+                inferred.note_ended_unlocated(facts.history, pod, each.devices, count, now)

@@ -25,7 +25,7 @@ HIDDEN = ""  # the namespace of a pod, or in a reservation, that the user may no
 class NodeReadings(Struct):
     node: str
     readings: dict[str, Reading]  # by series
-    busy_since: dict[str, float]  # for those that were seen idle before
+    busy_since: dict[str, float]  # at the latest, and only where that is known
 
 
 class Readings(Struct):
@@ -57,7 +57,11 @@ def readings_of(ledger: Ledger) -> Iterator[NodeReadings]:
             yield NodeReadings(
                 node,
                 {key: _with_pods(reading, uids) for key, reading in history.readings.items()},
-                {key: since.at for key, since in history.busy.items() if since.seen_idle_before},
+                {
+                    key: since.at_the_latest
+                    for key, since in history.busy.items()
+                    if not since.may_be_old_outside_use
+                },
             )
 
 

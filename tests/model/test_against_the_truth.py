@@ -161,5 +161,21 @@ class Truth(RuleBasedStateMachine):
         assert self.world.free("n") == len(DEVICES)
 
 
-TestTruth = Truth.TestCase
+class OnlyPods(Truth):
+    """Short jobs follow each other, and all load is theirs."""
+
+    outside_use_starts = the_ledger_restarts = None
+
+    @invariant()
+    def no_load_is_taken_for_outside_use(self):
+        assert self.world.ledger.state("n").outside_use == 0
+
+    @invariant()
+    def evicting_every_pod_would_free_every_device(self):
+        whole_node = self.world.pod(gpus=len(DEVICES))
+        assert self.world.placement.fits_after_evicting(self.pods, whole_node, "n", self.world.now)
+
+
+TestTruth, TestOnlyPods = Truth.TestCase, OnlyPods.TestCase
 TestTruth.settings = settings(max_examples=1000, stateful_step_count=50)
+TestOnlyPods.settings = settings(max_examples=300, stateful_step_count=50)

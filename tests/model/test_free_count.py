@@ -345,3 +345,36 @@ def test_outside_use_that_stops_as_one_pod_follows_another_strands_nothing(world
     world.read("n", busy=[0])
     world.read("n", busy=[0], after=60)
     assert world.free("n") == 3
+
+
+def test_short_jobs_that_follow_each_other_are_not_outside_use_under_the_next(world):
+    world.run("first", "n", gpus=4)
+    world.end("first")
+    world.run("second", "n", gpus=4)
+    world.read("n", busy=range(4), after=20)
+    world.end("second")
+    world.read("n", busy=range(4), after=30)
+    assert world.free("n") == 4
+    world.run("low", "n", gpus=2)
+    world.read("n", busy=[0, 1], named={0: "low", 1: "low"}, after=60)
+    assert world.placement.fits_after_evicting(["low"], world.pod(gpus=4), "n", world.now)
+
+
+def test_a_guess_at_one_ended_pods_device_does_not_cost_another_its_own(world):
+    world.run("known", "n", gpus=1)
+    world.run("short", "n", gpus=1)
+    world.read("n", busy=[0, 1], after=30)
+    world.end("short")
+    world.read("n", busy=[0, 1], named={0: "known"}, after=20)
+    world.end("known")
+    assert world.free("n") == 4
+
+
+def test_a_pin_waits_until_readings_tell_an_ended_pods_load_from_outside_use(world):
+    world.run("job", "n", gpus=1)
+    world.read("n", busy=[0, 3], after=60)
+    world.end("job")
+    assert all("busy outside" in world.refusal("n", pin=UUIDS[each]) for each in (0, 3))
+    world.read("n", busy=[0])
+    assert "busy outside" in world.refusal("n", pin=UUIDS[0])
+    assert world.refusal("n", pin=UUIDS[3]) is None

@@ -81,7 +81,7 @@ def obstacle(state: DeviceState) -> Code | None:
         return Code.PINNED
     if state.holding.replicas or state.load is Load.REQUEST:
         return Code.IN_USE
-    if state.load is Load.OUTSIDE:
+    if state.load.may_be_outside_use:
         return Code.OUTSIDE_USE
     return None
 

@@ -51,7 +51,8 @@ def explain_load(
             loads[series] = Load.OUTSIDE
             unexplained.add(series)
     for series in history.stale_load(unexplained):
-        loads[series] = Load.STALE
+        is_a_guess = history.busy[series].may_be_old_outside_use
+        loads[series] = Load.STALE_OR_OUTSIDE if is_a_guess else Load.STALE
         unexplained.remove(series)
     for resource, pods in unlocated if unexplained else ():
         for series in _caused_by(pods, resource, unexplained, history):
@@ -80,21 +81,23 @@ def note_ended(history: LoadHistory, pod: Pod, devices: Iterable[DeviceState], n
         for each in devices
         if pod in each.pins or (pod in each.holding.pods and _may_have_caused(history, pod, each))
     }
-    history.note_ended(held, len(held), now)
+    history.note_ended(held, len(held), now, beside_outside_use=False)
 
 
 def note_ended_unlocated(
     history: LoadHistory, pod: Pod, devices: Iterable[DeviceState], count: int, now: float
 ) -> None:
-    """So may `count` of the busy devices with no known holder, if the pod's were never known."""
-    without_holder = (each for each in devices if each.load in (Load.REQUEST, Load.OUTSIDE))
-    candidates = [d.device.series for d in without_holder if _may_have_caused(history, pod, d)]
-    history.note_ended(candidates, count, now)
+    """So may `count` of those with no known holder, if the pod's were never known.
+
+    Idle ones too, since a short job can end before any reading shows its load.
+    """
+    without_holder = (each for each in devices if each.load is not Load.HOLDER)
+    loads = {d.device.series: d.load for d in without_holder if _may_have_caused(history, pod, d)}
+    is_beside = any(load.may_be_outside_use for load in loads.values())
+    history.note_ended(loads.keys(), count, now, beside_outside_use=is_beside)
 
 
 def _may_have_caused(history: LoadHistory, pod: Pod, state: DeviceState) -> bool:
     """The kubelet may have given the pod a device that was in outside use, and still is."""
     series = state.device.series
-    if series not in history.busy or history.was_just_held(series):
-        return True
-    return pod.bound_at <= history.latest_bind_time(series)
+    return series not in history.busy or pod.bound_at <= history.latest_bind_time(series)

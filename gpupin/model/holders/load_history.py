@@ -4,7 +4,7 @@ For up to `max_lag_seconds` after a pod has ended, readings may still show its d
 stale load, and must not be taken for outside use. Devices are keyed by their series here.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -15,17 +15,19 @@ from gpupin.settings import LedgerSettings
 
 
 class BusySince(Struct, frozen=True, gc=False):
-    """When a device was first seen busy."""
+    """When a device's present load began."""
 
-    at: float
-    seen_idle_before: bool  # if not, the load may be much older
+    first_seen: float
+    # Later than that if a holder has ended: the next pod can take over with no idle reading.
+    at_the_latest: float
+    may_be_old_outside_use: bool = False
 
 
 # A node's devices are read at one time, and so can share one.
 _busy_since = lru_cache(maxsize=16)(BusySince)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class EndedHolder:
     """A pod or claim that has ended. So many of the candidate devices may show its stale load."""
 
@@ -39,7 +41,7 @@ class LoadHistory:
     settings: LedgerSettings
     readings: dict[str, Reading] = field(default_factory=dict)
     busy: dict[str, BusySince] = field(default_factory=dict)
-    ended: list[EndedHolder] = field(default_factory=list)
+    ended: list[EndedHolder] = field(default_factory=list)  # the first to end first
 
     def copy(self) -> "LoadHistory":
         ended = [replace(holder) for holder in self.ended]
@@ -49,7 +51,7 @@ class LoadHistory:
         if not reading.is_busy(self.settings):
             self._went_idle(series)
         elif series not in self.busy:
-            self._went_busy(series, _busy_since(reading.sampled_at, series in self.readings))
+            self._went_busy(series, reading.sampled_at)
         self.readings[series] = reading
 
     def observe(self, readings: Mapping[str, Reading], now: float) -> None:
@@ -69,63 +71,55 @@ class LoadHistory:
         A time further back than the lag is no use: the device may have changed hands since.
         """
         if went_busy_at > self.latest_bind_time(series):
-            self.busy[series] = BusySince(went_busy_at, seen_idle_before=True)
+            self.busy[series] = BusySince(went_busy_at, went_busy_at)
 
-    def note_ended(self, candidates: Iterable[str], devices: int, now: float) -> None:
-        if devices:
+    def note_ended(
+        self, candidates: Collection[str], devices: int, now: float, *, beside_outside_use: bool
+    ) -> None:
+        """`beside_outside_use`: more of the candidates are busy than pods can account for."""
+        if candidates:
             self.ended.append(EndedHolder(now, devices, frozenset(candidates)))
+            for series in self.busy.keys() & candidates:
+                first_seen, latest = self.busy[series].first_seen, self._taken_over_by(now)
+                self.busy[series] = _busy_since(first_seen, latest, beside_outside_use)
 
     def stale_load(self, busy: Collection[str]) -> list[str]:
-        """Those of these devices that look busy only because their holder has just ended."""
-        stale: list[str] = []
-        for holder in self.ended:
-            stale += self._stale_load_of(holder, set(busy).difference(stale))
-        return stale
+        """As many of these devices as can look busy only because their holder has just ended.
 
-    def was_just_held(self, series: str) -> bool:
-        """Whether it is certain that a pod which has just ended had the device."""
-        return any(series in e.candidates and len(e.candidates) <= e.devices for e in self.ended)
+        Given the choice, those that were busy first, since a running pod may explain the others.
+        """
+        if not self.ended:
+            return []
+        matched: dict[EndedHolder, list[str]] = {holder: [] for holder in self.ended}
+        oldest_first = sorted(busy, key=lambda series: (self.busy[series].first_seen, series))
+        return [series for series in oldest_first if _match(series, matched, tried=set())]
 
     def latest_bind_time(self, series: str) -> float:
         """A pod that was bound after this cannot be the cause of the device's load."""
         since = self.busy[series]
-        if since.seen_idle_before:
-            return since.at
-        # The device was busy in its first reading, perhaps from outside use. So a new pod gets
-        # the credit only once readings have had time to show its own device. That first reading
-        # may also be stale load, on a device that a pod bound within one lag then took over.
-        not_before = self.readings[series].not_before(self.settings)
-        return min(not_before, since.at + self.settings.max_lag_seconds)
+        if since.may_be_old_outside_use:
+            # A new pod gets the credit only once readings have had time to show its own device.
+            return min(since.at_the_latest, self.readings[series].not_before(self.settings))
+        return since.at_the_latest
 
-    def _stale_load_of(self, holder: EndedHolder, busy: Collection[str]) -> list[str]:
-        """Where there are more candidates than it had devices, guess those busy the longest."""
-        candidates = [series for series in holder.candidates if series in busy]
-        return sorted(candidates, key=lambda s: (self.busy[s].at, s))[: holder.devices]
+    def _taken_over_by(self, ended_at: float) -> float:
+        """A device that is left idle for longer than the lag shows that in some reading."""
+        return ended_at + self.settings.max_lag_seconds
 
     def _went_idle(self, series: str) -> None:
-        if series not in self.busy:
-            return
-        # Credit the device to the ended pod with the fewest candidate devices.
-        holders = [holder for holder in self.ended if series in holder.candidates]
-        uncredited = (holder for holder in holders if holder.devices)
-        if likeliest := min(uncredited, key=lambda holder: len(holder.candidates), default=None):
-            guessed = self._stale_load_of(likeliest, self.busy)
-            if series not in guessed:
-                # We had taken another device for that pod's. So that other one has the newer load.
-                self.busy[guessed[0]] = self.busy[series]
-            likeliest.devices -= 1
-        for holder in holders:
-            holder.candidates -= {series}
-        del self.busy[series]
+        since = self.busy.pop(series, None)
+        if since and since.may_be_old_outside_use:
+            # Count it as a holder's, or that would now explain the outside use instead. Readings
+            # catch up with the holders in the order in which they ended.
+            holders = (each for each in self.ended if each.devices and series in each.candidates)
+            if first := next(holders, None):
+                first.devices -= 1
 
-    def _went_busy(self, series: str, since: BusySince) -> None:
-        self.busy[series] = since
-        # A short job can end before any reading shows its load.
-        if since.seen_idle_before and not any(series in each.candidates for each in self.ended):
-            for holder in self.ended:
-                if len(holder.candidates) < holder.devices:
-                    holder.candidates |= {series}
-                    break
+    def _went_busy(self, series: str, at: float) -> None:
+        # A first reading may be the stale load of a holder that ended before the ledger started.
+        is_first = series not in self.readings
+        ends = [at] if is_first else [each.at for each in self.ended if series in each.candidates]
+        self.busy[series] = _busy_since(at, max([at, *map(self._taken_over_by, ends)]), is_first)
 
     def _forget_old_holders(self, now: float) -> None:
         """Forget those that ended before the earliest moment that any reading can show."""
@@ -133,18 +127,22 @@ class LoadHistory:
             (reading.not_before(self.settings) for reading in self.readings.values()),
             default=now - self.settings.max_lag_seconds,
         )
-        unexplained = set(self.busy)
-        for holder in self.ended:
-            stale = self._stale_load_of(holder, unexplained)
-            unexplained.difference_update(stale)
-            if earliest > holder.at:
-                self._redate(holder, stale)
         self.ended = [holder for holder in self.ended if earliest <= holder.at]
 
-    def _redate(self, holder: EndedHolder, stale: Collection[str]) -> None:
-        """Its candidates that are still busy may have been taken over by a later pod."""
-        for series in holder.candidates & self.busy.keys():
-            if series in stale:  # it was the ended pod's device, so this load is new
-                self.busy[series] = BusySince(self.readings[series].sampled_at, True)
-            elif self.busy[series].at < holder.at:  # or so it was, if the guess was wrong
-                self.busy[series] = BusySince(holder.at, seen_idle_before=False)
+
+def _match(series: str, matched: dict[EndedHolder, list[str]], tried: set[EndedHolder]) -> bool:
+    """Give the device to a holder that has too few, or to one that can pass another device on.
+
+    This is the augmenting path of a bipartite matching, so a first choice never costs a later one.
+    """
+    for holder, devices in matched.items():
+        if series in holder.candidates and holder not in tried:
+            tried.add(holder)
+            if len(devices) < holder.devices:
+                devices.append(series)
+                return True
+            for position, other in enumerate(devices):
+                if _match(other, matched, tried):
+                    devices[position] = series
+                    return True
+    return False
