@@ -9,11 +9,13 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # These restart gpupin or the control plane. They get a sandbox of their own.
 RESTARTING := $(patsubst %,tests/e2e/test_%.py,dra failover faults operations platforms routings upgrade)
-PARTS := test-kubelet test-e2e-restarting test-e2e-steady test-others
+# These only compute, so they cannot time out, and can make do with the CPU that the others leave.
+RULES := $(addprefix tests/,admission commands extender model)
+PARTS := test-kubelet test-e2e-restarting test-e2e-steady test-rules test-others
 
 .PHONY: test $(PARTS) test-slow test-kubelet-versions lint demo bench constraints
 
-# Three parts run at a time, the longest first, since each spends much of its time waiting.
+# Four parts run at a time, the longest first, since each spends much of its time waiting.
 # They start hundreds of processes, which should not each compile the source again.
 test: $(READY)
 ifdef ARGS
@@ -21,7 +23,7 @@ ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
 	@$(BIN)/python -m compileall -q -x '^\./(\.|tests/)' .
-	@$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync lint $(PARTS)
+	@$(MAKE) --no-print-directory --jobs=4 --keep-going --output-sync lint $(PARTS)
 endif
 
 # The control planes trade memory for CPU, of which three of them on two cores have too little.
@@ -36,8 +38,11 @@ test-e2e-restarting: $(READY)
 test-e2e-steady: $(READY)
 	$(BIN)/pytest tests/e2e $(RESTARTING:%=--ignore=%)
 
+test-rules: $(READY)
+	nice -n 19 $(BIN)/pytest $(RULES)
+
 test-others: $(READY)
-	$(BIN)/pytest --ignore=tests/e2e --ignore=tests/kubelet
+	$(BIN)/pytest --ignore=tests/e2e --ignore=tests/kubelet $(RULES:%=--ignore=%)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
