@@ -182,20 +182,24 @@ class Watch(Generic[T]):
     def _run(self) -> None:
         failures = 0
         while not self._stopped:
+            earliest_next = time.monotonic() + MIN_WATCH_SECONDS
             try:
                 if not self._version:
                     self._version = self._table.load(self._kube)
                     self._on_event()
-                earliest_next = time.monotonic() + MIN_WATCH_SECONDS
                 self._follow()
                 failures = 0
-                time.sleep(max(0, earliest_next - time.monotonic()))
             except Exception as error:
+                # An open watch whose connection breaks, as proxies make them, is no sign of a
+                # server in trouble. And the extender schedules nothing during the pause.
+                if self._lost_at is None and isinstance(error, ApiError) and error.status == 0:
+                    failures = 0
                 self._record_failure(error)
                 backoff = min(0.1 * 2 ** min(failures, 10), MAX_BACKOFF_SECONDS)
                 pause = self._seconds if self.absent else backoff * random.uniform(0.5, 1)
                 time.sleep(max(pause, error.retry_after if isinstance(error, ApiError) else 0))
                 failures += 1
+            time.sleep(max(0, earliest_next - time.monotonic()))
 
     def _record_failure(self, error: Exception) -> None:
         status = error.status if isinstance(error, ApiError) else None
