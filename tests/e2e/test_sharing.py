@@ -12,6 +12,7 @@ from tests.builders import GPU, SHARED
 from tests.e2e.cluster import RBAC, A, B, burst, http, settled
 from tests.e2e.quotas import set_quota
 from tests.e2e.test_admission import STRATEGIC, try_out, workload
+from webhook.rules.kueue import QUEUE_LABEL
 
 FULL = "no room in ResourceQuota gpus"
 ENV_FROM = [{"configMapRef": {"name": "settings", "optional": True}}]
@@ -78,6 +79,20 @@ def test_an_extender_serves_before_it_has_the_right_to_read_quotas(cluster, team
     wait_for("the pin to pass", lambda: filtered().json().get("NodeNames") == [A.name])
     cluster.kube.patch(f"{RBAC}/clusterroles/{team.name}", rules("resourcequotas"))
     wait_for("the quota to hold", lambda: FULL in filtered().text)
+
+
+def test_kubectl_warns_that_kueue_will_not_charge_a_pin_without_a_limit(cluster, team):
+    def queued(template):
+        job = workload("Job", template)
+        job["metadata"]["labels"] = {QUEUE_LABEL: "research"}
+        result = try_out(cluster, team, job)
+        assert result.returncode == 0
+        return result.stderr
+
+    warning = queued(pod(pin=A.uuids[0]))
+    assert "Kueue will not charge" in warning
+    assert f"add resources: {{limits: {{{GPU}: 1}}}}" in warning
+    assert "Kueue" not in queued(pod(pin=A.uuids[0], gpus=1))
 
 
 def test_a_namespace_that_may_not_pin_can_only_request(cluster, new_namespace):
