@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks import admission, churn, placement, relay, scale, scheduling, trace
+from benchmarks import admission, churn, placement, preemption, relay, scale, scheduling, trace
 from benchmarks.chart import bar_chart
 from benchmarks.figures import Panels
 from benchmarks.trace.data import WHERE
 from gpupin.errors import GpupinError
 
 IN_THE_TABLE = ("scheduling", "admission", "scale")
-PARTS = (*IN_THE_TABLE, "placement", "trace", "relay", "churn")
+PARTS = (*IN_THE_TABLE, "placement", "trace", "preemption", "relay", "churn")
 
 
 @click.command()
@@ -47,6 +47,7 @@ def main(
         "scale": lambda: scale.run(runs, tiny),
         "placement": lambda: panels.update(placement.run(runs, tiny)),
         "trace": run_trace,
+        "preemption": lambda: preemption.run(tiny),
         "relay": lambda: relay.run(runs, tiny),
         "churn": lambda: churn.run(runs, tiny),
     }

@@ -16,8 +16,8 @@ from benchmarks.figures import cpu_seconds, report
 from certs.files import write_mutual_tls
 from certs.managed import WEBHOOK_CONFIGURATIONS
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.sources.kube import Json
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
 from sandbox.cluster import Sandbox
 from sandbox.kubelets import POD_ADDRESSES
 from sandbox.pods import pod

@@ -51,8 +51,8 @@ def build() -> Service:
     from flask import Response
     from prometheus_client import CollectorRegistry
 
-    from gpupin.sources.kube import Kube
-    from gpupin.sources.pods import pods_in
+    from gpupin.sources.kube.client import Kube
+    from gpupin.sources.objects.pods import pods_in
     from gpupin.web import base_app, json_response, read_body
     from scheduler_ext.protocol import BindArgs, FilterArgs
 

@@ -14,9 +14,9 @@ from collections import deque
 from benchmarks import fleet
 from benchmarks.figures import memory_mb
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.sources.kube import Json
-from gpupin.sources.nodes import NODES
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.nodes import NODES
 from sandbox.cluster import Sandbox
 from sandbox.hardware import A100, Machine
 from sandbox.pods import pod

@@ -15,7 +15,7 @@ def canned_patch() -> dict[str, str]:
 
     from benchmarks import fleet
     from gpupin.settings import AdmissionSettings
-    from gpupin.sources.nodes import WireNode
+    from gpupin.sources.objects.nodes import WireNode
     from sandbox.pods import pod
     from webhook.admission import Namespace
     from webhook.decide import decide

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from gpupin.model import keys
-from gpupin.model.relay_status import HideReason, RelayDevice, RelayStatus
-from gpupin.sources.kube import Json
-from gpupin.sources.nodes import NODES, WireNode
+from gpupin.model.cluster.reasons import Reason
+from gpupin.model.formats import keys
+from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.nodes import NODES, WireNode
 from node_agent.nvml import Scan
 from node_agent.publish import metadata_patch
 from node_agent.relay.endpoints import MARKER_UNITS
@@ -50,7 +51,7 @@ def node_with_relay(
             resource=keys.GPU_RESOURCE,
             replicas=machine.replicas,
             holders=(holders[uuid],) if holders else (),
-            reason=HideReason.OUTSIDE_USE if uuid in outside_use else None,
+            reason=Reason.OUTSIDE_USE if uuid in outside_use else None,
             hidden=uuid in outside_use,
         )
         for uuid in machine.uuids

@@ -8,9 +8,9 @@ from statistics import median
 
 from benchmarks import fleet
 from benchmarks.figures import Panels, spread
-from gpupin.model import keys
-from gpupin.sources.kube import Json
-from gpupin.sources.nodes import NODES
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.nodes import NODES
 from sandbox.cluster import Sandbox
 from sandbox.hardware import Machine
 from sandbox.pods import container, pod, waits_because

@@ -4,13 +4,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from statistics import median
 
 from benchmarks.figures import spread
-from gpupin.model import keys
-from gpupin.sources.kube import Json
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
 from sandbox.hardware import A100, Machine
-from sandbox.pods import pod
+from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from sandbox.real_node.cluster import VALUES, Cluster
 from sandbox.real_node.remote import real_cluster
@@ -30,7 +31,9 @@ def run(runs: int, tiny: bool) -> None:
         samples = 2 if tiny else 10
         cluster.wait_until_offered(MACHINE.uuids, by_relay=False)
         direct = [_admission_ms(cluster, samples) for _ in range(runs)]
+        direct_gaps = [_hand_over_seconds(cluster, samples) for _ in range(runs)]
         cluster.enable_relay()
+        relayed_gaps = [_hand_over_seconds(cluster, samples) for _ in range(runs)]
         relayed = [_admission_ms(cluster, samples) for _ in range(runs)]
         added = [each - median(direct) for each in relayed]
 
@@ -47,6 +50,8 @@ def run(runs: int, tiny: bool) -> None:
     print("\n| Measure | With the relay | Without | Aim |\n|---|---|---|---|")
     print(f"| Median admission of a pod | {spread(relayed, ' ms')} | {spread(direct, ' ms')} | |")
     print(f"| Added by the relay | {spread(added, ' ms')} | | under 100 ms |")
+    gaps = (spread(each, " s") for each in (relayed_gaps, direct_gaps))
+    print(f"| Median from one pod's end to the next one's start | {' | '.join(gaps)} | |")
     print(f"| Peak memory of the relay | {memory:.1f} MB | | under 80 MB |")
     print(f"| From outside use to a hidden GPU | {hiding:.1f} s | | 10 s at most |")
 
@@ -61,6 +66,20 @@ def _admission_ms(cluster: Cluster, count: int) -> float:
     delays = [run.admitted - sent[run.pod] for run in team.runs()]
     team.clear()
     return median(delays) * 1000
+
+
+def _hand_over_seconds(cluster: Cluster, count: int) -> float:
+    """Each pod needs every GPU, and all wait from the start."""
+    team, everything = cluster.new_team(), len(MACHINE.uuids)
+    main = container(gpus=everything, command=["sleep", "1"])
+    team.create_at_once(
+        pod(f"job-{n}", gpus=everything, restartPolicy="Never", containers=[main])
+        for n in range(count)
+    )
+    team.wait_until_ended()
+    runs = sorted(team.runs(), key=lambda run: run.started)
+    team.clear()
+    return median(later.started - earlier.ended for earlier, later in pairwise(runs))
 
 
 def _seconds_to_hide(cluster: Cluster) -> float:

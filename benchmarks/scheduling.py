@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 
 from benchmarks import bare_extender, fleet
 from benchmarks.figures import report
-from gpupin.model import assigned, keys
-from gpupin.model.selector_annotations import MODEL
+from gpupin.model.cluster.selector_annotations import MODEL
+from gpupin.model.formats import keys, stored_assignment
 from gpupin.sources import dra
-from gpupin.sources.kube import Json
-from gpupin.sources.meta import NamespacedObject
-from gpupin.sources.nodes import NODES
-from gpupin.sources.watch import Table, Watch
+from gpupin.sources.kube.client import Json
+from gpupin.sources.kube.meta import NamespacedObject
+from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects.nodes import NODES
 from sandbox.cluster import Sandbox
 from sandbox.hardware import A100, L4, Machine
 from sandbox.pods import container, pod
@@ -57,7 +57,10 @@ class Race:
 
         def note(found: NamespacedObject) -> None:
             times.setdefault(found.key, time.monotonic())
-            if scheduler == keys.SCHEDULER_NAME and assigned.ANNOTATION not in found.annotations:
+            if (
+                scheduler == keys.SCHEDULER_NAME
+                and stored_assignment.ANNOTATION not in found.annotations
+            ):
                 lacking.append(found.metadata.name)
 
         bound = Table(path, NamespacedObject, note, str, list, {"fieldSelector": "spec.nodeName!="})

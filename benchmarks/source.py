@@ -14,8 +14,8 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
 
 from benchmarks import fleet
-from gpupin.model import keys
-from gpupin.sources.dcgm_queries import MAX_SERIES_AT_ONCE, PARTS
+from gpupin.model.formats import keys
+from gpupin.sources.prometheus.dcgm_queries import MAX_SERIES_AT_ONCE, PARTS
 from sandbox.pods import container, pod
 from sandbox.telemetry import QuietServer
 

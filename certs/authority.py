@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from gpupin.errors import GpupinError
-from gpupin.model.text import quoted
+from gpupin.text import quoted
 
 # A new certificate must already be valid on a machine whose clock is behind.
 BACKDATE = timedelta(minutes=5)

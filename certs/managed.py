@@ -11,9 +11,9 @@ from certs.authority import Pair, issue
 from certs.context import ServingTls
 from gpupin.background import repeat
 from gpupin.errors import ApiError, GpupinError
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.meta import Object
-from gpupin.sources.watch import Table, Watch
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.kube.meta import Object
+from gpupin.sources.kube.watch import Table, Watch
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,14 @@ from prometheus_client import CollectorRegistry
 
 from gpupin.background import repeat
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.model.selector_annotations import read_selector
-from gpupin.sources import dra, dra_requests
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.meta import NamespacedObject
-from gpupin.sources.pods import PODS, UNFINISHED, WirePod
-from gpupin.sources.watch import Table, Watch
+from gpupin.model.cluster.selector_annotations import read_selector
+from gpupin.model.formats import keys
+from gpupin.sources import dra
+from gpupin.sources.dra import selector_claims
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.kube.meta import NamespacedObject
+from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod
 from gpupin.web import base_app
 
 log = logging.getLogger(__name__)
@@ -47,8 +48,8 @@ Needs = dict[Need, Json]  # with the spec of the claim
 
 def needs_of(pod: WirePod) -> Needs:
     """Each name stands for one spec, so no pod can decide what another pod's claim selects."""
-    containers = dra_requests.with_recorded_limits(pod.container_gpus(), pod.annotations)
-    claims = dra_requests.claims_for(containers, read_selector(pod.annotations).rules)
+    containers = selector_claims.with_recorded_limits(pod.container_gpus(), pod.annotations)
+    claims = selector_claims.claims_for(containers, read_selector(pod.annotations).rules)
     templates = {claim.template.name: claim.template for claim in claims}
     needs, namespace = {}, pod.metadata.namespace
     for entry in pod.spec.resource_claims or ():
@@ -62,7 +63,7 @@ def needs_of(pod: WirePod) -> Needs:
 
 
 def _is_ours(name: str) -> bool:
-    return bool(dra.pinned_by(name)) or name.startswith(dra_requests.NAME_PREFIX)
+    return bool(dra.pinned_by(name)) or name.startswith(selector_claims.NAME_PREFIX)
 
 
 class Controller:

@@ -7,7 +7,7 @@ import time
 from werkzeug.exceptions import Unauthorized
 
 from gpupin.errors import ApiError
-from gpupin.sources.kube import Json, Kube
+from gpupin.sources.kube.client import Json, Kube
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from flask import Flask, Response
 
 from dashboard.state import BEHIND, DashboardState
 from gpupin.background import paced
-from gpupin.model import nameless
-from gpupin.sources.aliases import aliases
-from gpupin.sources.kube import Kube
+from gpupin.model.reports import redacted_snapshot
+from gpupin.sources.kube.aliases import aliases
+from gpupin.sources.kube.client import Kube
 from gpupin.web import json_response
 
 
@@ -14,9 +14,9 @@ def add_routes(app: Flask, kube: Kube, state: DashboardState) -> None:
     @app.get("/internal/readings")
     def readings() -> Response:
         view = state.view()
-        found = nameless.Readings(
+        found = redacted_snapshot.Readings(
             now=view.now,
-            nodes=list(paced(nameless.readings_of(view.ledger))),
+            nodes=list(paced(redacted_snapshot.readings_of(view.ledger))),
             problem=view.prometheus_problem,
             warnings=state.feed.telemetry.warnings,
             idle_seconds=view.idle.idle_seconds,
@@ -30,6 +30,6 @@ def add_routes(app: Flask, kube: Kube, state: DashboardState) -> None:
         view = state.view()
         has_reservations = any(node.reserved for node in view.ledger.directory.nodes.values())
         known = aliases(kube) if has_reservations else {}
-        found = nameless.objects_of(view.ledger, known, view.now)
+        found = redacted_snapshot.objects_of(view.ledger, known, view.now)
         found.problem = BEHIND if state.is_behind else None
         return json_response(found)

@@ -4,18 +4,20 @@ import time
 
 from gpupin.background import repeat
 from gpupin.errors import ApiError, GpupinError
-from gpupin.model.period import DAY, MINUTE, Period
-from gpupin.model.processes import Processes
+from gpupin.model.formats.period import DAY, MINUTE, Period
+from gpupin.model.formats.processes import Processes
 from gpupin.model.reports.queues import QueueRow
 from gpupin.model.reports.usage import By, UsageReport
 from gpupin.model.reports.view import View
 from gpupin.settings import IdleSettings
 from gpupin.sources.feed import Feed
-from gpupin.sources.kube import Kube
-from gpupin.sources.kueue import read_queues
-from gpupin.sources.processes import read_processes
-from gpupin.sources.usage import read_usage
-from gpupin.sources.waste import WasteReader
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.watch import Watch
+from gpupin.sources.objects import plans
+from gpupin.sources.objects.kueue import read_queues
+from gpupin.sources.objects.processes import read_processes
+from gpupin.sources.prometheus.usage import read_usage
+from gpupin.sources.prometheus.waste import WasteReader
 
 USAGE_DAYS = 7
 USAGE_REFRESH_SECONDS = 15 * MINUTE  # it costs Prometheus seconds of work
@@ -38,11 +40,12 @@ class DashboardState:
 
     def start(self, refresh_seconds: float) -> None:
         self.feed.start()
+        Watch(self._kube, plans.table(self.feed.ledger, self._kube.namespace)).start()
         repeat(self.note_times, refresh_seconds)
         repeat(self._read_usage, MINUTE)
         repeat(self._read_queues, refresh_seconds)
         repeat(self._read_processes, 6 * refresh_seconds)
-        self.waste.follow(self.feed, refresh_seconds)
+        self.waste.follow(self.feed.loading, refresh_seconds)
 
     def view(self) -> View:
         if problem := self.feed.loading():
@@ -62,8 +65,8 @@ class DashboardState:
     def note_times(self) -> None:
         if not self.feed.problem():
             self.cluster_at = time.time()
-        histories = [facts.history for facts in self.feed.ledger.facts.values()]
-        sampled = (each.sampled_at for history in histories for each in history.readings.values())
+        ledger = self.feed.ledger
+        sampled = (r.sampled_at for n in ledger.node_names() for r in ledger.readings(n).values())
         self.readings_at = max(sampled, default=self.readings_at)
 
     def _read_usage(self) -> None:
@@ -80,7 +83,9 @@ class DashboardState:
 
     def _read_queues(self) -> None:
         try:
-            self.queues, self.queues_note = read_queues(self._kube)
+            self.queues, self.queues_note = read_queues(
+                self._kube, self.feed.ledger.directory.is_gpu_resource
+            )
         except ApiError:
             self.queues_note = "the queues may be out of date: the Kubernetes API does not answer"
         except GpupinError as error:

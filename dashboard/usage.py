@@ -7,13 +7,13 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import BadRequest
 
 from gpupin.errors import GpupinError
-from gpupin.model.period import parse_period
+from gpupin.model.formats.period import parse_period
 from gpupin.model.reports.usage import By, UsageAnswer, UsageReport, renamed
-from gpupin.sources.aliases import aliases
-from gpupin.sources.dcgm import Dcgm
 from gpupin.sources.feed import NO_PROMETHEUS
-from gpupin.sources.kube import Kube
-from gpupin.sources.usage import read_usage
+from gpupin.sources.kube.aliases import aliases
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.prometheus.dcgm import Dcgm
+from gpupin.sources.prometheus.usage import read_usage
 from gpupin.web import json_response
 
 QUEUE_SECONDS = 60

@@ -90,6 +90,23 @@ class PlacementSettings:
 
 
 @dataclass(frozen=True)
+class EvictionSettings:
+    max_evictions_per_minute: int = field(default=60, metadata={"at_least": 1})
+    exempt_namespace: tuple[str, ...] = (
+        "kube-system",
+        "gpu-operator",
+        "nvidia-gpu-operator",
+        "nvidia-device-plugin",
+        "nvidia-dra-driver-gpu",
+    )
+
+
+@dataclass(frozen=True)
 class IdleSettings:
     idle_percent: float = 50
     idle_seconds: float = 600
+
+
+# For enabling relays, by the command and by the chart.
+RELAYS_AT_ONCE = 3
+RELAY_STEP_SECONDS = 120

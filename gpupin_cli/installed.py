@@ -6,24 +6,19 @@ import click
 from click.core import ParameterSource
 
 from gpupin.errors import ApiError, GpupinError
-from gpupin.model.quota import Quota
-from gpupin.settings import PrometheusSettings
-from gpupin.sources.dashboard import Dashboard
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.quotas import quotas_in
+from gpupin.model.cluster.quota import Quota
+from gpupin.settings import EvictionSettings, PrometheusSettings
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.kube.dashboard import Dashboard
+from gpupin.sources.objects.quotas import quotas_in
 from gpupin_cli.options import DEFAULT_NAMESPACE, Flags, settings
 from webhook.admission import Mode, Namespace
 
 CONFIG_MAP = "gpupin"
 # Any user could make a ConfigMap of that name in a namespace, but only an admin can make this.
 WEBHOOK_BINDING = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/gpupin-webhook"
-EXEMPT_BY_DEFAULT = (
-    "kube-system",
-    "gpu-operator",
-    "nvidia-gpu-operator",
-    "nvidia-device-plugin",
-    "nvidia-dra-driver-gpu",
-)
+EXEMPT_BY_DEFAULT = EvictionSettings.exempt_namespace
+WITHOUT_PODS = ("kube-public", "kube-node-lease")
 # A ConfigMap must not be able to make the command read a file, or send a secret to its URL.
 CREDENTIALS = ("prometheus_token_file", "prometheus_password_file", "prometheus_header")
 
@@ -48,6 +43,8 @@ class Installation:
         self._data = _read(kube, path).get("data") or {}
         self._policies: dict[str, Namespace] = {}
         self.unknown_quotas: set[str] = set()  # the namespaces whose quotas the user may not list
+        exempt = self._data.get("EXEMPT_NAMESPACES", " ".join(EXEMPT_BY_DEFAULT))
+        self.exempt_namespaces = tuple(exempt.split())
         self.exists = bool(self._data)
         if not self.exists and (actual := _namespace_of_chart(kube)) not in (None, self.namespace):
             raise GpupinError(f"gpupin is in namespace {actual}; leave out --install-namespace")
@@ -68,13 +65,22 @@ class Installation:
         return flags | installed | {"install_namespace": self.namespace}
 
     def policy_of(self, namespace: str) -> Namespace:
-        if namespace in self._data.get("EXEMPT_NAMESPACES", " ".join(EXEMPT_BY_DEFAULT)).split():
+        if namespace in self.exempt_namespaces:
             return Namespace(namespace, Mode.OFF)
         if namespace not in self._policies:
             labels = _read(self._kube, _path_of(namespace)).get("metadata", {}).get("labels") or {}
             policy = Namespace.labelled(namespace, labels)
             self._policies[namespace] = policy._replace(quotas=self._quotas_in(namespace))
         return self._policies[namespace]
+
+    def modes(self) -> dict[str, Mode]:
+        """Of every namespace that may have GPU pods. It takes the right to list them."""
+        found = (each["metadata"] for each in self._kube.items("/api/v1/namespaces"))
+        return {
+            each["name"]: Namespace.labelled(each["name"], each.get("labels") or {}).mode
+            for each in found
+            if each["name"] not in (*self.exempt_namespaces, *WITHOUT_PODS)
+        }
 
     def _quotas_in(self, namespace: str) -> tuple[Quota, ...]:
         try:

@@ -9,7 +9,7 @@ from click.shell_completion import ShellComplete, get_completion_class
 
 from gpupin import __version__
 from gpupin.errors import GpupinError
-from gpupin.model.text import printable
+from gpupin.text import printable
 
 # Each command and its module, which is imported on demand. A service then holds no other
 # command in its memory.
@@ -44,7 +44,7 @@ class Gpupin(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For a mistyped name click suggests one of the commands that it has, so it gets them all.
         for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
-            module = import_module(f"gpupin_cli.{COMMANDS[name]}")
+            module = import_module(f"gpupin_cli.commands.{COMMANDS[name]}")
             self.add_command(getattr(module, name.replace("-", "_")))
         return super().get_command(ctx, cmd_name)
 

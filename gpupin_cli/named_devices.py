@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from gpupin.model import uuids
-from gpupin.model.text import quoted
-from gpupin.model.uuids import UnknownUuidError
+from gpupin.model.formats import uuids
+from gpupin.model.formats.uuids import UnknownUuidError
+from gpupin.text import quoted
 
 if TYPE_CHECKING:
-    from gpupin.model.nodes import Node
+    from gpupin.model.cluster.nodes import Node
 
 argument = click.argument("devices", metavar="UUID...", nargs=-1, required=True)
 

@@ -10,6 +10,7 @@ import click
 
 from gpupin.settings import (
     AdmissionSettings,
+    EvictionSettings,
     IdleSettings,
     LedgerSettings,
     PlacementSettings,
@@ -37,7 +38,7 @@ HELP = {
     "runtime_class": "Runtime class for pinned pods that name none; with cdi, nvidia by default.",
     "max_lag_seconds": "How far a reading may run behind the GPU.",
     "stale_seconds": "The age at which a reading is dropped.",
-    "busy_memory_mib": "A device that uses more memory is busy; a MIG slice, that much for each g.",
+    "busy_memory_mib": "A device is busy if it uses more memory, and more than when it is empty.",
     "busy_percent": "A device that is used more is busy.",
     "prometheus_url": "Prometheus, Thanos or Mimir, with its path prefix.",
     "prometheus_token_file": "File with a bearer token; read anew for each query.",
@@ -54,6 +55,8 @@ HELP = {
     "metric_engine_ratio": "Engine use, from 0 to 1.",
     "strategy": "binpack keeps whole nodes free for large jobs.",
     "shortlist": "Offer the scheduler at most this many of the best nodes; 0 offers all that fit.",
+    "max_evictions_per_minute": "No further preemption begins once this many pods were evicted.",
+    "exempt_namespace": "A namespace whose pods are never evicted. Repeatable.",
     "idle_percent": "A job is idle if its GPU use and its memory both average less.",
     "idle_seconds": "The window of that average.",
 }
@@ -111,7 +114,7 @@ def _flag(field: dataclasses.Field[Any]) -> Decorator:
     elif field.type is bool:
         kind = click.BOOL
     elif field.type is int:
-        kind = click.IntRange(0)
+        kind = click.IntRange(field.metadata.get("at_least", 0))
     elif field.type is float:
         is_positive = field.name.endswith("_seconds") and not field.metadata.get("may_be_zero")
         kind = SECONDS if is_positive else Number(0, 1e9)
@@ -151,5 +154,7 @@ scope = combine(namespace, option("-A", "--all-namespaces", is_flag=True, help="
 view = combine(output, scope, cluster, install_namespace, ledger)
 admission = flags_for(AdmissionSettings)
 admission_and_ledger = flags_for(AdmissionSettings, LedgerSettings, PrometheusSettings)
+gpu_resource = option("--gpu-resource", type=Lines(), multiple=True, help=HELP["gpu_resource"])
 placement = flags_for(PlacementSettings)
+eviction = flags_for(EvictionSettings)
 idle = flags_for(IdleSettings)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from gpupin.model.text import printable
+from gpupin.text import printable
 
 Columns = Mapping[str, Callable[[Any], object]]
 

@@ -3,10 +3,10 @@
 import msgspec
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import Routing
-from gpupin.sources.kube import Json
-from gpupin.sources.pods import WirePod
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.pods import WirePod
 from gpupin_cli.snapshot import Snapshot
 
 

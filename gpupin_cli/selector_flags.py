@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import click
 
-from gpupin.model import uuids
-from gpupin.model.selector_annotations import EXCLUDE, ONE_OF, OWN, read_selector
-from gpupin.model.selectors import Selector
+from gpupin.model.cluster.selector_annotations import EXCLUDE, ONE_OF, OWN, read_selector
+from gpupin.model.cluster.selectors import Selector
+from gpupin.model.formats import uuids
 from gpupin_cli.options import Flags
 
 _FLAG_OF = {key: key.removeprefix("gpupin.io/") for key in OWN}

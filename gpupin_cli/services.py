@@ -1,5 +1,7 @@
 """Wires each service up. A process imports only the service that it runs."""
 
+import socket
+import time
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -8,12 +10,13 @@ from prometheus_client import CollectorRegistry, Gauge
 from gpupin.serving import Service
 from gpupin.settings import (
     AdmissionSettings,
+    EvictionSettings,
     IdleSettings,
     LedgerSettings,
     PlacementSettings,
     PrometheusSettings,
 )
-from gpupin.sources.kube import Kube
+from gpupin.sources.kube.client import Kube
 from gpupin_cli.options import Flags, settings
 
 if TYPE_CHECKING:
@@ -25,7 +28,7 @@ WEBHOOK_SERVICE = "gpupin-webhook"
 
 
 def build(name: str, flags: Flags) -> Service:
-    builders = (webhook, extender, dashboard, agent, claims)
+    builders = (webhook, extender, dashboard, agent, claims, rollout)
     builder = next(builder for builder in builders if builder.__name__ == name)
     return builder(Kube(flags["kubeconfig"], flags["context"]), flags)
 
@@ -52,10 +55,18 @@ def webhook(kube: Kube, flags: Flags) -> Service:
 def extender(kube: Kube, flags: Flags) -> Service:
     from scheduler_ext.app import create_app
     from scheduler_ext.extender import Extender
-    from scheduler_ext.metering import start_metering
+    from scheduler_ext.leadership import Leadership
+    from scheduler_ext.metrics.metering import start_metering
 
     tls = _tls_from_files(flags)
-    running = Extender(kube, _feed(kube, flags), settings(PlacementSettings, flags))
+    running = Extender(
+        kube,
+        _feed(kube, flags),
+        settings(PlacementSettings, flags),
+        settings(EvictionSettings, flags),
+        Leadership(kube, flags["scheduler_lease"], socket.gethostname(), time),
+        time,
+    )
     running.start()
     registry = _registry(tls)
     idle = settings(IdleSettings, flags)
@@ -99,8 +110,14 @@ def claims(kube: Kube, flags: Flags) -> Service:
     return Service(start(kube))
 
 
+def rollout(kube: Kube, flags: Flags) -> Service:
+    from gpupin_cli.relay.rollout import start
+
+    return Service(start(kube, flags["selector"], flags["mode"]))
+
+
 def _feed(kube: Kube, flags: Flags) -> "Feed":
-    from gpupin.model.ledger import Ledger
+    from gpupin.model.state.ledger import Ledger
     from gpupin.sources.feed import Feed
 
     return Feed(kube, Ledger(settings(LedgerSettings, flags)), settings(PrometheusSettings, flags))

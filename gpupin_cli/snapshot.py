@@ -9,22 +9,23 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from gpupin.errors import GpupinError, PrometheusError
-from gpupin.model import nameless
-from gpupin.model.ledger import Ledger
+from gpupin.model.reports import redacted_snapshot
 from gpupin.model.reports.view import View
-from gpupin.model.text import quoted
+from gpupin.model.state.ledger import Ledger
 from gpupin.settings import IdleSettings, LedgerSettings, PrometheusSettings
 from gpupin.sources import tables
-from gpupin.sources.aliases import readable_names
-from gpupin.sources.dcgm import Dcgm
 from gpupin.sources.feed import Telemetry
-from gpupin.sources.holds import PublishedHolds
-from gpupin.sources.kube import Kube
-from gpupin.sources.pods import pods_in
-from gpupin.sources.processes import read_processes
-from gpupin.sources.waste import WasteReader
-from gpupin.sources.watch import Table
-from gpupin.sources.workloads import Workload, list_workloads
+from gpupin.sources.kube.aliases import readable_names
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.watch import Table
+from gpupin.sources.objects import plans
+from gpupin.sources.objects.holds import PublishedHolds
+from gpupin.sources.objects.pods import pods_in
+from gpupin.sources.objects.processes import read_processes
+from gpupin.sources.objects.workloads import Workload, list_workloads
+from gpupin.sources.prometheus.dcgm import Dcgm
+from gpupin.sources.prometheus.waste import WasteReader
+from gpupin.text import quoted
 from gpupin_cli.installed import Installation, chooses_prometheus
 from gpupin_cli.options import Flags, settings
 
@@ -47,7 +48,7 @@ class Snapshot:
         self.dashboard_problem: str | None = None  # once a call to it has failed
         # The installed address of Prometheus is rarely one that the user's machine can reach.
         self._has_installed_url = self.flags["prometheus_url"] != flags["prometheus_url"]
-        self._readings: nameless.Readings | None = None
+        self._readings: redacted_snapshot.Readings | None = None
 
         self.may_list_nodes = self._load(tables.nodes(ledger.directory, with_labels=with_labels))
         if not self.may_list_nodes:
@@ -59,9 +60,10 @@ class Snapshot:
         holds = PublishedHolds(kube, ledger, self.installation.namespace)
         if not holds.table().try_load(kube) and self.installation.exists:
             self.notes.append(NO_HOLDS)
+        plans.table(ledger, self.installation.namespace).try_load(kube)
 
         self._load_readings(by_dashboard=self._has_installed_url and not chooses_prometheus(flags))
-        ledger.review_holds(self.view.now)
+        ledger.release_expired_holds(self.view.now)
 
     @cached_property
     def kubernetes_version(self) -> tuple[int, ...]:
@@ -78,7 +80,7 @@ class Snapshot:
         return self._readings is not None
 
     def dashboard_answers(self) -> bool:
-        return bool(self._readings or self._ask_dashboard(READINGS, nameless.Readings))
+        return bool(self._readings or self._ask_dashboard(READINGS, redacted_snapshot.Readings))
 
     def require_node(self, name: str | None) -> None:
         nodes = self.ledger.directory.nodes
@@ -113,15 +115,15 @@ class Snapshot:
         return None
 
     @cached_property
-    def _objects(self) -> nameless.Objects | None:
-        found = self._ask_dashboard(OBJECTS, nameless.Objects)
+    def _objects(self) -> redacted_snapshot.Objects | None:
+        found = self._ask_dashboard(OBJECTS, redacted_snapshot.Objects)
         self.notes += [found.problem] if found and found.problem else []
         return found
 
     def _take_nodes_from_dashboard(self) -> None:
         if self._objects:
             names = readable_names(self.kube, self.namespace)
-            nameless.put_nodes(self.ledger, self._objects, names)
+            redacted_snapshot.put_nodes(self.ledger, self._objects, names)
         else:
             note = "you may not list nodes, so no node or device is known"
             self.notes.append("; ".join(filter(None, [note, self.dashboard_problem])))
@@ -129,7 +131,7 @@ class Snapshot:
     def _take_pods_from_dashboard(self) -> None:
         own = self._load(tables.pods(self.ledger, pods_in(self.namespace)))
         if self._objects:
-            nameless.put_other_pods(self.ledger, self._objects)
+            redacted_snapshot.put_other_pods(self.ledger, self._objects)
         else:
             self.notes.append(
                 f"you may not list pods{f' outside namespace {self.namespace}' if own else ''}, "
@@ -148,14 +150,14 @@ class Snapshot:
     def _load_readings(self, *, by_dashboard: bool) -> None:
         telemetry = self.telemetry
         if by_dashboard:
-            self._readings = self._ask_dashboard(READINGS, nameless.Readings)
+            self._readings = self._ask_dashboard(READINGS, redacted_snapshot.Readings)
         if self._readings:
-            nameless.put_readings(self.ledger, self._readings)
+            redacted_snapshot.put_readings(self.ledger, self._readings)
             telemetry.problem, telemetry.warnings = self._readings.problem, self._readings.warnings
         else:
             telemetry.refresh()
         now = self._readings.now if self._readings else time.time()
-        self.view = View(self.ledger, now, telemetry.problem, may_see=nameless.is_named)
+        self.view = View(self.ledger, now, telemetry.problem, may_see=redacted_snapshot.is_named)
         self.notes += telemetry.warnings
         if problem := telemetry.problem:
             self.notes.append(problem if self._readings else self._with_advice(problem))

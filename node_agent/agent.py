@@ -12,13 +12,13 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from gpupin.background import repeat
 from gpupin.errors import ApiError, GpupinError
-from gpupin.model import keys
-from gpupin.model.health import Signals
-from gpupin.model.processes import Processes
+from gpupin.model.formats import keys
+from gpupin.model.formats.processes import Processes
+from gpupin.model.formats.signals import Signals
 from gpupin.settings import LedgerSettings
-from gpupin.sources.kube import Kube
-from gpupin.sources.nodes import NODES, WireNode
-from gpupin.sources.pods import PODS, UNFINISHED
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.nodes import NODES, WireNode
+from gpupin.sources.objects.pods import PODS, UNFINISHED
 from gpupin.web import base_app, json_response
 from node_agent import nvml
 from node_agent.own_pod import OwnPod
@@ -42,6 +42,9 @@ class Agent:
         self._kube, self._node_name, self._thresholds = kube, node_name, thresholds
         self._path = f"{NODES}/{node_name}"
         self._own_pod = OwnPod(kube, pod_name)
+        self._process_reporter = (
+            ProcessReporter(kube, pod_name, self.processes) if pod_name else None
+        )
         self._signals: dict[str, Signals | None] = {}
         self._nvml_thread = ThreadPool(1)
         self._calls: dict[object, gevent.Greenlet] = {}
@@ -52,15 +55,17 @@ class Agent:
 
     def sync(self) -> None:
         try:
-            scan = self._ask_nvml(nvml.scan)
-            self._own_pod.nvml_started()
-            self._publish(scan)
+            node = msgspec.convert(self._kube.get(self._path), WireNode)
+            if keys.gpus_must_be_left_alone(node.labels):
+                log.info("the GPUs are not read during the GPU Operator's work on them")
+                return
+            self._scan_and_publish(node)
             self.problem = None
         except GpupinError as error:
             self.problem = str(error)
-            if isinstance(error, nvml.NotStartedError):
-                self._own_pod.nvml_did_not_start(self._node().labels)
             raise
+        if self._process_reporter:
+            self._process_reporter.sync()
 
     def busy_devices(self) -> list[str]:
         readings = self._ask_nvml(nvml.readings)
@@ -85,15 +90,18 @@ class Agent:
             raise outcome or GpupinError(f"NVML gave no answer in {NVML_TIMEOUT_SECONDS} s")
         return outcome
 
-    def _publish(self, scan: nvml.Scan) -> None:
+    def _scan_and_publish(self, node: WireNode) -> None:
+        try:
+            scan = self._ask_nvml(nvml.scan)
+        except nvml.NotStartedError:
+            self._own_pod.nvml_did_not_start(node.labels)
+            raise
+        self._own_pod.nvml_started()
         self._faults.set(len(scan.faults))
-        if patch := metadata_patch(scan, self._node(), self._is_needed):
+        if patch := metadata_patch(scan, node, self._is_needed):
             self._kube.patch(self._path, {"metadata": patch})
             self._writes.inc()
             log.info("published %d GPUs. %s", len(scan.gpus), " ".join(scan.faults))
-
-    def _node(self) -> WireNode:
-        return msgspec.convert(self._kube.get(self._path), WireNode)
 
     def _is_needed(self, uuids: Collection[str]) -> bool:
         """The kubelet checks a pod's node selector and node affinity again when it restarts."""
@@ -123,8 +131,6 @@ def start(
 ) -> Flask:
     agent = Agent(kube, node_name, pod_name, thresholds)
     agent.sync_early = repeat(agent.sync, interval_seconds).set
-    if pod_name:
-        repeat(ProcessReporter(kube, pod_name, agent.processes).sync, interval_seconds)
     app = base_app(__name__, agent.registry, lambda: agent.problem)
 
     @app.get("/busy")

@@ -10,7 +10,7 @@ from typing import Any
 import pynvml
 from msgspec.structs import replace
 
-from gpupin.model.inventory import Gpu
+from gpupin.model.formats.inventory import Gpu
 
 _PCIE_PATHS = {
     pynvml.NVML_TOPOLOGY_INTERNAL: "BOARD",

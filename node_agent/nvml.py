@@ -1,21 +1,21 @@
 """Reads the machine's GPUs, their health and the load on them, through NVML."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import pynvml
 
 from gpupin.errors import GpupinError
-from gpupin.model import uuids
-from gpupin.model.health import Signals
-from gpupin.model.inventory import Gpu, MigMode, Profile, Slice
-from gpupin.model.readings import Reading
+from gpupin.model.cluster.readings import Reading
+from gpupin.model.formats import uuids
+from gpupin.model.formats.inventory import Gpu, MigMode, Profile, Slice
+from gpupin.model.formats.signals import Signals
 from node_agent.links import with_links
+from node_agent.memory import MIB, memory_of
 from node_agent.signals import LACKING, signals_of, unless
 
-MIB = 2**20
 # Current drivers report a card that fell off the bus as an unknown error.
 LOST_ERRORS = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
 NEEDS_RESET = pynvml.NVML_ERROR_RESET_REQUIRED
@@ -34,6 +34,8 @@ class Scan:
     signals: dict[str, Signals | None] = field(default_factory=dict)  # by UUID
     # By index, for the GPUs that could not be read whole.
     errors: dict[int, pynvml.NVMLError] = field(default_factory=dict)
+    uuids: dict[int, str] = field(default_factory=dict)  # by index, also of some of those
+    empty_mib: dict[str, int] = field(default_factory=dict)  # of the devices with no process now
 
     @property
     def faults(self) -> list[str]:
@@ -46,8 +48,11 @@ def scan() -> Scan:
         for index in indexes:
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                found.uuids[index] = uuid_of(handle)
                 found.gpus.append(gpu := _gpu(handle, index))
                 found.signals[gpu.uuid] = signals_of(handle)
+                with suppress(pynvml.NVMLError):
+                    found.empty_mib |= _empty_memory(handle)
             except pynvml.NVMLError as error:
                 found.errors[index] = error
         found.gpus = with_links(found.gpus)
@@ -61,9 +66,8 @@ def readings() -> dict[str, Reading]:
         for index in indexes:
             with suppress(pynvml.NVMLError):
                 gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
-                devices = slice_handles(gpu) if mig_mode(gpu) == "enabled" else [gpu]
                 signals = signals_of(gpu)
-                found |= {uuid_of(device): _reading(gpu, device, signals) for device in devices}
+                found |= {uuid_of(each): _reading(gpu, each, signals) for each in devices_of(gpu)}
     return found
 
 
@@ -103,7 +107,8 @@ def _gpu(handle: object, index: int) -> Gpu:
 
 def uuid_of(handle: object) -> str:
     uuid = uuids.canonical(pynvml.nvmlDeviceGetUUID(handle))
-    if uuid is None:  # drivers before R470 name a slice MIG-GPU-<uuid>/<gi>/<ci>, which is no label
+    # A Jetson's has no prefix, and drivers before R470 name a slice MIG-GPU-<uuid>/<gi>/<ci>.
+    if uuid is None:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     return uuid
 
@@ -119,6 +124,16 @@ def _profiles(handle: object) -> Iterator[Profile]:
 def mig_mode(handle: object) -> MigMode:
     modes = unless(_NO_MIG, pynvml.nvmlDeviceGetMigMode, handle)
     return "unsupported" if modes is None else "enabled" if modes[0] else "disabled"
+
+
+def devices_of(gpu: object) -> Iterable[object]:
+    """Those that a pod can use."""
+    return slice_handles(gpu) if mig_mode(gpu) == "enabled" else [gpu]
+
+
+def _empty_memory(gpu: object) -> dict[str, int]:
+    found = {uuid_of(device): memory_of(device) for device in devices_of(gpu)}
+    return {uuid: round(each.empty_mib or 0) for uuid, each in found.items() if each.is_empty}
 
 
 def slice_handles(parent: object) -> Iterator[object]:
@@ -144,13 +159,15 @@ def _profile_name(handle: object) -> str | None:
 
 
 def _reading(gpu: object, device: object, signals: Signals | None) -> Reading:
-    # Version 1 counts the hundreds of MiB that the driver reserves as used.
-    memory = unless(LACKING, pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
     use = unless(LACKING, pynvml.nvmlDeviceGetUtilizationRates, device)  # a slice has none
+    video = (pynvml.nvmlDeviceGetEncoderUtilization, pynvml.nvmlDeviceGetDecoderUtilization)
+    percents = [found[0] for call in video if (found := unless(LACKING, call, device))]
+    memory = memory_of(device)
     return Reading(
         uuid_of(gpu),
-        memory_mib=memory.used / MIB if memory else None,
-        percent=use.gpu if use else None,
+        memory_mib=memory.used_mib,
+        empty_mib=memory.empty_mib,
+        percent=max([*percents, use.gpu] if use else percents, default=None),
         profile=_profile_name(device),
         signals=signals,
     )

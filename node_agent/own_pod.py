@@ -8,9 +8,9 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpupin.model import keys
-from gpupin.sources.kube import Kube
-from gpupin.sources.pods import pods_in
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.pods import pods_in
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from contextlib import suppress
 import msgspec
 import pynvml
 
-from gpupin.model.processes import (
+from gpupin.model.formats.processes import (
     ANNOTATION,
     MAX_NAME_CHARACTERS,
     MAX_PER_DEVICE,
     Process,
     Processes,
 )
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.pods import pods_in
-from node_agent.nvml import mig_mode, session, slice_handles, uuid_of
-from node_agent.signals import LACKING, unless
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.objects.pods import pods_in
+from node_agent.memory import processes_on
+from node_agent.nvml import devices_of, session, uuid_of
 
 
 def read_processes() -> Processes:
@@ -26,21 +26,11 @@ def read_processes() -> Processes:
         for index in indexes:
             with suppress(pynvml.NVMLError):
                 gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
-                for device in slice_handles(gpu) if mig_mode(gpu) == "enabled" else [gpu]:
-                    if pids := _pids(device):
+                for device in devices_of(gpu):
+                    # The lowest, so that the list stays the same while they run.
+                    if pids := sorted(processes_on(device) or ())[:MAX_PER_DEVICE]:
                         found[uuid_of(device)] = [Process(pid, _name(pid)) for pid in pids]
     return found
-
-
-def _pids(device: object) -> list[int]:
-    """The lowest, so that the list stays the same while they run."""
-    # On a driver that lacks these, the names without a version raise what is no NVMLError.
-    calls = (
-        pynvml.nvmlDeviceGetComputeRunningProcesses_v3,
-        pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3,
-    )
-    pids = {each.pid for call in calls for each in unless(LACKING, call, device) or ()}
-    return sorted(pids)[:MAX_PER_DEVICE]
 
 
 def _name(pid: int) -> str | None:

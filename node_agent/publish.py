@@ -4,15 +4,19 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable
 
 import msgspec
+import pynvml
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
-from gpupin.model.health import NO_SIGNALS, Signals
-from gpupin.model.inventory import Gpu, Inventory
-from gpupin.sources.kube import Json
-from gpupin.sources.nodes import WireNode
+from gpupin.model.cluster.readings import NOISE_MIB
+from gpupin.model.formats import keys
+from gpupin.model.formats.inventory import Gpu, Inventory, Slice, Unidentified
+from gpupin.model.formats.signals import NO_SIGNALS, Signals
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.nodes import WireNode
 from node_agent.nvml import LOST_ERRORS, NEEDS_RESET, Scan
+from node_agent.signals import LACKING
 
 MAX_REPLACED = 16  # the UUIDs of two cards with all of their slices
 
@@ -30,6 +34,9 @@ def inventory_after(
     """A GPU that NVML no longer shows stays, with its label: a restarting kubelet kills the pods
     that require a missing one. It goes once it is replaced or retired, and no pod needs it."""
     earlier = {gpu.uuid: gpu for gpu in (before.gpus if before else ())}
+    for index, error in scan.errors.items():
+        if (uuid := scan.uuids.get(index)) and _is_a_fault(error):
+            earlier[uuid] = replace(earlier.get(uuid, Gpu(uuid=uuid)), index=index)
     seen = {gpu.uuid for gpu in scan.gpus}
     unseen = [_unseen(gpu, scan) for gpu in earlier.values() if gpu.uuid not in seen]
 
@@ -38,14 +45,43 @@ def inventory_after(
         old = earlier.get(gpu.uuid, gpu)
         health = _dated(scan.signals.get(gpu.uuid), old.health, scan.at)
         replaces = _predecessors(old, gpu.pci_address, unseen, scan)
-        gpus.append(replace(gpu, health=health, replaces=replaces))
+        gpus.append(replace(_with_empty_memory(gpu, old, scan), health=health, replaces=replaces))
 
     replaced = {uuid for gpu in gpus for uuid in gpu.replaces}
     for gpu in unseen:
         is_gone_for_good = gpu.retired or gpu.uuid in replaced
         if not is_gone_for_good or is_needed(gpu.uuids()):
             gpus.append(replace(gpu, lost=gpu.lost or is_gone_for_good))
-    return Inventory(gpus=tuple(sorted(gpus, key=lambda gpu: (gpu.index or 0, gpu.uuid))))
+    gpus.sort(key=lambda gpu: (gpu.index or 0, gpu.uuid))
+    return Inventory(gpus=tuple(gpus), unidentified=_unidentified(scan, gpus) or UNSET)
+
+
+def _is_a_fault(error: pynvml.NVMLError) -> bool:
+    """It is not if the agent lacks a right, or the driver a feature."""
+    return error.value not in LACKING
+
+
+def _unidentified(scan: Scan, gpus: list[Gpu]) -> tuple[Unidentified, ...]:
+    return tuple(
+        Unidentified(index=index, error=str(error), broken=_is_a_fault(error))
+        for index, error in scan.errors.items()
+        if not any(gpu.index == index for gpu in gpus)
+    )
+
+
+def _with_empty_memory(gpu: Gpu, old: Gpu, scan: Scan) -> Gpu:
+    """A figure stands while processes run, and while it only wavers."""
+    parts: list[Gpu | Slice] = [old, *old.slices]
+    before = {each.uuid: each.empty_mib for each in parts}
+
+    def figure(uuid: str) -> int | UnsetType:
+        earlier, now = before.get(uuid, UNSET), scan.empty_mib.get(uuid)
+        if now is None or abs(now - (earlier or 0)) <= NOISE_MIB / 2:
+            return earlier
+        return now
+
+    slices = tuple(replace(part, empty_mib=figure(part.uuid)) for part in gpu.slices)
+    return replace(gpu, slices=slices, empty_mib=figure(gpu.uuid))
 
 
 def _unseen(gpu: Gpu, scan: Scan) -> Gpu:
@@ -55,6 +91,8 @@ def _unseen(gpu: Gpu, scan: Scan) -> Gpu:
         return replace(gpu, lost=True)
     if error.value == NEEDS_RESET:
         return replace(gpu, health=_dated(Signals(needs_reset=True), gpu.health, scan.at))
+    if _is_a_fault(error) and gpu.uuid in scan.uuids.values():
+        return replace(gpu, health=_dated(Signals(unreadable=True), gpu.health, scan.at))
     return gpu
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from gpupin.model.health import Signals
+from gpupin.model.formats.signals import Signals
 
 # The card, the driver or our privileges lack the feature. Any other error is a fault.
 LACKING = (
@@ -21,6 +21,8 @@ LACKING = (
 )
 # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION and its values, for which older bindings have no names.
 _RECOVERY_ACTION = 230
+# NVML_FI_DEV_RESET_STATUS and DRAIN_AND_RESET_STATUS, which drivers before R570 have instead.
+_RESET_STATUSES = (226, 227)
 _RESETS = (1, 4, 6)  # GPU_RESET, DRAIN_AND_RESET, BUS_RESET
 _REBOOTS = (2, 7)  # NODE_REBOOT, SYSTEM_REBOOT
 
@@ -50,18 +52,19 @@ def _read(gpu: object) -> Signals:
     _, remapped, pending, failed = rows or (0, 0, 0, 0)
     if rows is None:  # before Ampere, cards retire pages instead
         pending = unless(LACKING, pynvml.nvmlDeviceGetRetiredPagesPendingStatus, gpu)
-    action = _recovery_action(gpu)
+    action = _field(gpu, _RECOVERY_ACTION)
+    by_status = action is None and any(_field(gpu, each) for each in _RESET_STATUSES)
     return Signals(
         uncorrectable_errors=errors or 0,
         remapped_rows=remapped,
         remap_pending=bool(pending),
         remap_failed=bool(failed),
-        needs_reset=action in _RESETS,
+        needs_reset=action in _RESETS or by_status,
         needs_reboot=action in _REBOOTS,
     )
 
 
-def _recovery_action(gpu: object) -> int | None:
-    values = unless(LACKING, pynvml.nvmlDeviceGetFieldValues, gpu, [_RECOVERY_ACTION])
+def _field(gpu: object, number: int) -> int | None:
+    values = unless(LACKING, pynvml.nvmlDeviceGetFieldValues, gpu, [number])
     # An older driver takes the call, and refuses the field.
     return values[0].value.uiVal if values and values[0].nvmlReturn == pynvml.NVML_SUCCESS else None

@@ -12,10 +12,10 @@ from typing import Any, Self
 import msgspec
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.sources import dra
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.nodes import NODES
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.objects.nodes import NODES
 from sandbox.control_plane import ControlPlane
 from sandbox.hardware import Machine
 from sandbox.kubelets import Kubelets

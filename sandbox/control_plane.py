@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from certs.authority import issue, make_authority
-from gpupin.sources.kube import Json, Kube
+from gpupin.sources.kube.client import Json, Kube
 from sandbox.processes import Process, fetch, free_port
 from sandbox.programs import KUBERNETES_MINOR
 
@@ -16,7 +16,15 @@ HAS_DRA = KUBERNETES_MINOR >= 34
 SCHEDULER_GATES = ["--feature-gates=SchedulerAsyncPreemption=false"] * (KUBERNETES_MINOR >= 33)
 # Without the node lifecycle controller, nodes that have no kubelet stay Ready.
 CONTROLLERS = [
-    *("deployment", "replicaset", "daemonset", "statefulset", "job", "cronjob"),
+    *(
+        "deployment",
+        "replicaset",
+        "daemonset",
+        "statefulset",
+        "job",
+        "cronjob",
+        "ttl-after-finished",
+    ),
     *("serviceaccount", "namespace", "garbagecollector", "podgc"),
     *("resourcequota", "disruption"),
     "clusterrole-aggregation",  # without it, the roles `view` and `edit` are empty
@@ -85,7 +93,7 @@ class ControlPlane:
         url = f"https://127.0.0.1:{self.port}/readyz"
         self.processes["kube-apiserver"].wait_until("the API server", lambda: fetch(url))
 
-    def run_scheduler(self, configuration: Json) -> None:
+    def run_scheduler(self, configuration: Json, *flags: str) -> None:
         """Start the cluster's default scheduler, or restart it with another configuration."""
         base = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -96,7 +104,8 @@ class ControlPlane:
         }
         alone = {"clientConnection": connection, "leaderElection": {"leaderElect": False}}
         (self.directory / "scheduler.json").write_text(json.dumps(base | configuration | alone))
-        self._run("kube-scheduler", "--config=scheduler.json", "--secure-port=0", *SCHEDULER_GATES)
+        flags += ("--config=scheduler.json", "--secure-port=0", *SCHEDULER_GATES)
+        self._run("kube-scheduler", *flags)
 
     def write_kubeconfig(
         self, path: Path, token: str, namespace: str = "default", port: int | None = None

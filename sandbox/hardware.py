@@ -8,10 +8,10 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from gpupin.model import keys
-from gpupin.model.inventory import Gpu, Profile, Slice
+from gpupin.model.formats import keys
+from gpupin.model.formats.inventory import Gpu, Profile, Slice
 from gpupin.sources import dra
-from gpupin.sources.kube import Json
+from gpupin.sources.kube.client import Json
 
 BRIDGE_LINKS = 12
 

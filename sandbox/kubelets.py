@@ -7,12 +7,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.sources import dra
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.plugin_pods import registers_with_relay
-from gpupin.sources.pods import PODS, WirePod, pods_in
-from gpupin.sources.watch import Table, Watch
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects.plugin_pods import registers_with_relay
+from gpupin.sources.objects.pods import PODS, WirePod, pods_in
 from sandbox.control_plane import ControlPlane
 from sandbox.hardware import Machine
 from sandbox.relay import RelayPath, SimulatedRelay
@@ -119,7 +119,7 @@ class Kubelets:
             self._end(pod.key)
             if metadata.deletion_timestamp:
                 remove(self._kube, metadata.namespace, metadata.name, pod.key)
-        elif pod.labels.get("app.kubernetes.io/name") == "gpupin" and not _is_relay(pod):
+        elif _runs_as_processes(pod):
             self._run_locally(pod, machine)
         elif pod.status and pod.status.phase == "Pending":
             started = pod.key in self.workloads or self._admit(pod, machine)
@@ -210,6 +210,12 @@ class Kubelets:
             if any(user["uid"] == pod.key for user in status.get("reservedFor", ()))
             for result in status["allocation"]["devices"]["results"]
         ]
+
+
+def _runs_as_processes(pod: WirePod) -> bool:
+    """gpupin's own pods do, but for those that need a real kubelet's sockets."""
+    is_ours = pod.labels.get("app.kubernetes.io/name") == "gpupin"
+    return is_ours and pod.labels["app.kubernetes.io/component"] not in ("relay", "relay-limit")
 
 
 def _is_relay(pod: WirePod) -> bool:

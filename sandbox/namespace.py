@@ -1,7 +1,7 @@
 """A namespace of the sandbox. All that it tells is read back from the API server."""
 
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.pods import pods_in
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.objects.pods import pods_in
 from sandbox.pods import waits_because
 from sandbox.processes import wait_for
 

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 import pynvml
 
-from gpupin.model.inventory import Gpu, Slice
+from gpupin.model.formats.inventory import Gpu, Slice
 
 MIB = 2**20
 SLOTS = 7
@@ -33,6 +33,9 @@ class Hardware(msgspec.Struct):
     errors: dict[str, int] = {}
     load: dict[str, float] = {}  # percent of the engines and of the memory, by UUID
     processes: dict[str, dict[int, str]] = {}  # the name of each PID, by UUID
+    video: dict[str, tuple[int, int]] = {}  # percent of the encoder and the decoder, by UUID
+    empty_mib: dict[str, float] = {}  # in use with no process, by UUID
+    driver: int = 580
     nvswitch: bool = False  # the GPUs' NVLinks go through a switch
 
 
@@ -107,7 +110,8 @@ class Library:
 
     def _DeviceGetMemoryInfo(self, device: Gpu | Slice, out: Any) -> None:
         out.total = (device.memory_mib or 0) * MIB
-        out.used = IDLE_MIB * MIB + int(out.total * self._load(device) / 100)
+        empty = self._hardware.empty_mib.get(device.uuid, IDLE_MIB) if self._hardware else 0
+        out.used = int(empty * MIB) + self._bytes_of_load(device)
         if not hasattr(out, "reserved"):  # version 1 counts the driver's own share as used
             out.used += RESERVED_MIB * MIB
 
@@ -116,13 +120,26 @@ class Library:
         under_mig = isinstance(device, Slice) or device.mig_mode == "enabled"
         return under_mig and pynvml.NVML_ERROR_NOT_SUPPORTED
 
+    def _DeviceGetEncoderUtilization(self, device: Gpu | Slice, out: Any, period: Any) -> Any:
+        return self._video(device, out, 0)
+
+    def _DeviceGetDecoderUtilization(self, device: Gpu | Slice, out: Any, period: Any) -> Any:
+        return self._video(device, out, 1)
+
+    def _video(self, device: Gpu | Slice, out: Any, engine: int) -> Any:
+        out.value = self._hardware.video.get(device.uuid, (0, 0))[engine] if self._hardware else 0
+        return isinstance(device, Slice) and pynvml.NVML_ERROR_NOT_SUPPORTED
+
+    def _bytes_of_load(self, device: Gpu | Slice) -> int:
+        return int((device.memory_mib or 0) * MIB * self._load(device) / 100)
+
     def _DeviceGetComputeRunningProcesses(self, device: Gpu | Slice, count: Any, out: Any) -> Any:
         pids = self._processes.get(device.uuid, {})
         count.value = len(pids)
         if out is None:
             return bool(pids) and pynvml.NVML_ERROR_INSUFFICIENT_SIZE
         for pid, info in zip(pids, out, strict=False):
-            info.pid = pid
+            info.pid, info.usedGpuMemory = pid, self._bytes_of_load(device) // len(pids)
         return None
 
     def _SystemGetProcessName(self, pid: Any, out: Any, size: Any) -> Any:
@@ -172,8 +189,11 @@ class Library:
         out.value = gpu.health.remap_pending
 
     def _DeviceGetFieldValues(self, gpu: Gpu, count: Any, fields: Any) -> None:
+        is_old = self._hardware is not None and self._hardware.driver < 570
         for field in fields:
-            if field.fieldId != pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION:
+            if field.fieldId == pynvml.NVML_FI_DEV_RESET_STATUS:
+                field.value.uiVal = gpu.health.needs_reset
+            elif is_old or field.fieldId != pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION:
                 field.nvmlReturn = pynvml.NVML_ERROR_NOT_SUPPORTED
             elif gpu.health.needs_reboot:
                 field.value.uiVal = pynvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpupin.model import keys
-from gpupin.sources.kube import Json
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
 
 
 def container(

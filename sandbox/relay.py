@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.model.requests import Role
-from gpupin.sources.kube import Kube
-from gpupin.sources.nodes import NODES
-from gpupin.sources.pods import WirePod
+from gpupin.model.formats import keys
+from gpupin.model.formats.effective_request import Role
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.nodes import NODES
+from gpupin.sources.objects.pods import WirePod
 from node_agent.relay import admission
 from node_agent.relay.cluster import Cluster, bound_pod
 from node_agent.relay.endpoints import IDENTIFY_ASSIGNED_SECONDS, MARKER_UNITS

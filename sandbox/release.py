@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.resources import files
 
 from gpupin.errors import GpupinError
-from gpupin.sources.kube import Json, Kube
+from gpupin.sources.kube.client import Json, Kube
 from sandbox.kubelets import Kubelets
 from sandbox.processes import fetch, free_port, wait_for
 from sandbox.proxy import Address, Proxy

@@ -10,13 +10,15 @@ from pathlib import Path
 import yaml
 
 from gpupin.errors import ApiError
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.pods import pods_in
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.objects.pods import pods_in
 from sandbox.control_plane import ControlPlane
+from sandbox.hostname import with_hostname
 from sandbox.processes import Process, fetch
 from sandbox.proxy import Address
 
 RESTART_DELAY_SECONDS = 1
+UNPULLABLE = "unreachable.invalid/"  # a registry from which no image comes
 
 
 def running_status(ready: bool) -> Json:
@@ -69,6 +71,8 @@ class LocalPod:
 
     def _run(self) -> None:
         sync = self._keep_running if self._spec["restartPolicy"] == "Always" else self._run_once
+        if any(each["image"].startswith(UNPULLABLE) for each in self._spec["containers"]):
+            sync = self._fail_to_pull
         try:
             while not (self.deleted.is_set() or self.killed.is_set()):
                 with contextlib.suppress(ApiError):  # a missing Secret, or the API is down
@@ -86,6 +90,13 @@ class LocalPod:
         if not self.killed.is_set():
             with contextlib.suppress(ApiError):
                 remove(self._kube, self._namespace, self.name, self._pod["metadata"]["uid"])
+
+    def _fail_to_pull(self) -> None:
+        state = {"waiting": {"reason": "ImagePullBackOff"}}
+        names = ({key: each[key] for key in ("name", "image")} for each in self._spec["containers"])
+        set_status(
+            self._kube, self._pod, {"containerStatuses": [n | {"state": state} for n in names]}
+        )
 
     def _keep_running(self) -> None:
         for container in self._spec["containers"]:
@@ -132,6 +143,8 @@ class LocalPod:
             self._localize_scheduler(Path(arguments[0].removeprefix("--config=")), kubeconfig)
         elif env.get("NVIDIA_VISIBLE_DEVICES") == "all":  # as NVIDIA's runtime would
             command = [sys.executable, "-m", "sandbox.nvml", self._hardware]
+        if any(each.get("command") == ["kube-scheduler"] for each in self._spec["containers"]):
+            command = with_hostname(self.name, command)
         return Process([*command, *arguments], self.directory / f"{container['name']}.log", env)
 
     def _localized(self, argument: str, paths: dict[str, Path]) -> str:

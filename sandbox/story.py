@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 
 from gpupin.errors import ApiError, GpupinError
-from gpupin.model import keys
-from gpupin.model.nodes import Node
-from gpupin.model.selector_annotations import MODEL
-from gpupin.sources.kube import Json
-from gpupin.sources.nodes import NODES, WireNode
-from gpupin.sources.pods import WirePod
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.selector_annotations import MODEL
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.nodes import NODES, WireNode
+from gpupin.sources.objects.pods import WirePod
 from sandbox.cluster import Sandbox
 from sandbox.hardware import A100, H100, L4, Machine
 from sandbox.kubelets import USE_ANNOTATION

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpupin.background import spawn
-from gpupin.model.health import Signals
-from gpupin.sources.kube import Json
+from gpupin.model.formats.signals import Signals
+from gpupin.sources.kube.client import Json
 from sandbox.hardware import Machine
 from sandbox.processes import Process, fetch, free_port
 
@@ -41,6 +41,7 @@ def exposition(machines: Iterable[Machine], activity: Mapping[str, Activity]) ->
             lines.append(f"DCGM_FI_PROF_GR_ENGINE_ACTIVE{{{series}}} {percent / 100}")
             if not part:
                 lines.append(f"DCGM_FI_DEV_GPU_UTIL{{{series}}} {percent}")
+                lines += [f"DCGM_FI_DEV_{engine}_UTIL{{{series}}} 0" for engine in ("ENC", "DEC")]
     return "\n".join(lines) + "\n"
 
 

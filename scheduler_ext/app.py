@@ -12,7 +12,7 @@ from gpupin.errors import GpupinError
 from gpupin.web import LATENCY_BUCKETS, base_app, json_response, read_body
 from scheduler_ext import protocol
 from scheduler_ext.extender import Extender
-from scheduler_ext.wakeup import WaitingMetrics
+from scheduler_ext.wakeup.waiting import WaitingMetrics
 
 MAX_BODY_MIB = 128  # 5,000 whole nodes, from a scheduler that is not `nodeCacheCapable`
 
@@ -29,7 +29,7 @@ def create_app(extender: Extender, registry: CollectorRegistry, *, mutual_tls: b
     )
     errors = Counter("gpupin_extender_errors", "Calls that failed", ["verb"], registry=registry)
     registry.register(WaitingMetrics(extender.waiting))
-    registry.register(extender.preemptor)
+    registry.register(extender.preemptor.record)
 
     def verb(*, has_error_field: bool) -> Callable[[Callable[[], object]], object]:
         def register(answer: Callable[[], object]) -> object:

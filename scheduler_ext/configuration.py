@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import Routing
 
 # A score of 10 then adds 200, as much as preferred affinity; see `ranking.scores`.

@@ -1,56 +1,84 @@
 """The four calls of the scheduler, and the background work between them."""
 
-import time
+from collections.abc import Callable
 
 from gpupin.background import paced, repeat
+from gpupin.clock import Clock
 from gpupin.errors import GpupinError
-from gpupin.model.pods import Pod
-from gpupin.settings import PlacementSettings
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.waiting.hold_review import review_holds
+from gpupin.settings import EvictionSettings, PlacementSettings
 from gpupin.sources.feed import Feed
-from gpupin.sources.kube import Kube
-from gpupin.sources.pods import MAX_DEVICE_REQUESTS, WirePod
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.pods import MAX_DEVICE_REQUESTS, WirePod
 from gpupin.sources.tables import to_model
-from scheduler_ext import protocol, wakeup
-from scheduler_ext.audit import Audit
-from scheduler_ext.binder import Binder
-from scheduler_ext.correction import Correction
-from scheduler_ext.placement import Placement
-from scheduler_ext.preemptor import Preemptor
+from scheduler_ext import protocol
+from scheduler_ext.bind.binder import Binder
+from scheduler_ext.evict.attempts import Proposal
+from scheduler_ext.evict.preemptor import Preemptor
+from scheduler_ext.filter.placement import Placement
+from scheduler_ext.leadership import Leadership
+from scheduler_ext.metrics.audit import Audit
+from scheduler_ext.wakeup.waiting import Waiting, wake_scheduler
 
 TICK_SECONDS = 0.25
-PUBLISH_HOLDS_SECONDS = 0.5
+HOLDS_SECONDS = 0.5
+LEASE_SECONDS = 1
 RESEND_SECONDS = 1
 PREEMPT_SECONDS = 0.5
 
 
 class Extender:
-    def __init__(self, kube: Kube, feed: Feed, settings: PlacementSettings) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        feed: Feed,
+        settings: PlacementSettings,
+        eviction: EvictionSettings,
+        leadership: Leadership,
+        clock: Clock,
+    ) -> None:
+        self._leadership, self._clock = leadership, clock
         self.feed, self.audit = feed, Audit(kube, feed)
         self.placement = Placement(feed.ledger, settings)
-        self.waiting = wakeup.Waiting(self.placement)
-        self._kube, self._binder = kube, Binder(kube, self.placement)
-        self.preemptor = Preemptor(kube, self.placement, self._binder.catch_up, self.waiting.wake)
-        self._searches = self.preemptor.preemption.searches
-        self._correction = Correction(self.placement, self.preemptor.preemption)
+        self.waiting = Waiting(self.placement)
+        self._kube, self._binder = kube, Binder(kube, feed.ledger, clock)
+        self.preemptor = Preemptor(
+            kube,
+            feed.ledger,
+            eviction,
+            leadership,
+            self._binder.catch_up,
+            feed.published_holds.publish,
+            self.waiting.wake,
+            clock,
+        )
 
     def start(self) -> None:
         self.feed.start()
-        repeat(self._warm_cache_and_wake, TICK_SECONDS)
-        repeat(self.feed.published_holds.publish, PUBLISH_HOLDS_SECONDS)
-        repeat(self._binder.resend_unconfirmed, RESEND_SECONDS)
-        repeat(self._preempt_for_waiting_pods, PREEMPT_SECONDS)
+        for work, seconds in self.background_work():
+            repeat(work, seconds)
         repeat(self.audit.run, self.feed.refresh_seconds)
+
+    def background_work(self) -> list[tuple[Callable[[], None], float]]:
+        """Each with the pause between two runs."""
+        return [
+            (self._warm_cache_and_wake, TICK_SECONDS),
+            (self._leadership.refresh, LEASE_SECONDS),
+            (self._keep_holds, HOLDS_SECONDS),
+            (self._binder.resend_unconfirmed, RESEND_SECONDS),
+            (self._preempt_for_waiting_pods, PREEMPT_SECONDS),
+        ]
 
     def filter(self, args: protocol.FilterArgs) -> protocol.FilterResult:
         self._require(self.feed.loading())
-        pod, names, now = self._pod(args.pod), args.names(), time.time()
+        pod, names, now = self._pod(args.pod), args.names(), self._clock.time()
         passed, refused = self.placement.filter(pod, names, now)
-        self.preemptor.called_at = now
         if passed:
             self.waiting.passed(pod, now)
-            self._searches.leave_to_scheduler(pod, now)
+            self.preemptor.filter_passed(pod, now)
         else:
-            self._searches.refused(pod, self.waiting.refused(pod, refused, now), now)
+            self.preemptor.filter_refused(pod, self.waiting.refused(pod, refused, now), now)
         result = protocol.FilterResult(failed_and_unresolvable_nodes=refused)
         if args.node_names is None and args.nodes:
             # The scheduler goes on with these objects in place of its own, so they go back whole.
@@ -62,21 +90,18 @@ class Extender:
 
     def prioritize(self, args: protocol.FilterArgs) -> list[protocol.HostScore]:
         self._require(self.feed.loading())
-        scores = self.placement.prioritize(self._pod(args.pod), args.names(), time.time())
+        scores = self.placement.prioritize(self._pod(args.pod), args.names(), self._clock.time())
         return [protocol.HostScore(host, score) for host, score in scores.items()]
 
     def preempt(self, args: protocol.PreemptArgs) -> dict[str, protocol.MetaVictims]:
         self._require(self.feed.not_current())
-        pod, now = self._pod(args.pod), time.time()
-        self.preemptor.called_at = now
         candidates = args.candidates()
-        proposed = {node: victims.uids() for node, victims in candidates.items()}
-        return {
-            node: protocol.MetaVictims(
-                list(map(protocol.MetaPod, uids)), candidates[node].violations
-            )
-            for node, uids in self._correction.correct(pod, proposed, now).items()
+        proposed = {
+            node: Proposal(tuple(victims.uids()), breaks_budget=victims.violations > 0)
+            for node, victims in candidates.items()
         }
+        node = self.preemptor.answer(self._pod(args.pod).uid, proposed)
+        return {node: candidates[node]} if node else {}
 
     def bind(self, args: protocol.BindArgs) -> None:
         self._require(self.feed.not_current())
@@ -94,6 +119,13 @@ class Extender:
         if problem:
             raise GpupinError(f"gpupin's ledger is not current: {problem}")
 
+    def _keep_holds(self) -> None:
+        if self._leadership.is_leader() and not self.feed.loading():
+            review_holds(self.feed.ledger, self._clock.time())
+            self.feed.published_holds.publish()
+        else:
+            self.feed.published_holds.follow()
+
     def _preempt_for_waiting_pods(self) -> None:
         if not self.feed.not_current():
             self.preemptor.run()
@@ -101,9 +133,9 @@ class Extender:
     def _warm_cache_and_wake(self) -> None:
         if self.feed.loading():
             return
-        for _ in paced(self.placement.verdicts.warm_cache(time.time())):
+        for _ in paced(self.placement.results.warm_cache(self._clock.time())):
             pass
-        now = time.time()
+        now = self._clock.time()
         if self.waiting.wakeup_is_due(now):
-            wakeup.wake_scheduler(self._kube, now)
+            wake_scheduler(self._kube, now)
             self.waiting.woken(now)

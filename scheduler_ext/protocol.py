@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-from gpupin.sources.meta import Object
-from gpupin.sources.pods import WirePod
+from gpupin.sources.kube.meta import Object
+from gpupin.sources.objects.pods import WirePod
 
 # These become part of a URL path.
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9.-]{0,252}\Z")]

@@ -1,25 +1,19 @@
 """A real Chromium, for the tests of the page."""
 
 import os
-import shutil
 from contextlib import contextmanager
 
-import pytest
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 
 from sandbox.processes import wait_for
+from tests.installed import program
 
 
 @contextmanager
 def chromium(folder):
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "chromium or chromedriver is not on PATH"
-        )
     options = webdriver.ChromeOptions()
-    options.binary_location = program
+    options.binary_location, driver = program("chromium"), program("chromedriver")
     off = ("gpu", "quic", "background-networking", "component-update", "sync")
     flags = ["headless", "no-first-run", *(f"disable-{feature}" for feature in off)]
     for flag in flags + (["no-sandbox"] if os.geteuid() == 0 else []):

@@ -7,22 +7,24 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model import keys
+from gpupin.model.allocate.booking import allocate_on, book
+from gpupin.model.allocate.free_count import free_count
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.devices import series_key
-from gpupin.model.free_count import free_count
-from gpupin.model.inventory import Inventory
-from gpupin.model.ledger import Ledger
-from gpupin.model.readings import Reading
-from gpupin.model.relay_status import RelayDevice, RelayStatus
+from gpupin.model.cluster.devices import series_key
+from gpupin.model.cluster.readings import Reading
+from gpupin.model.formats import keys
+from gpupin.model.formats.inventory import Inventory
+from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
+from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.victims import devices_after
 from gpupin.settings import LedgerSettings, PlacementSettings
 from gpupin.sources.dra import WireSlice
-from gpupin.sources.nodes import WireNode
-from gpupin.sources.pods import WirePod
+from gpupin.sources.objects.nodes import WireNode
+from gpupin.sources.objects.pods import WirePod
 from gpupin.sources.tables import to_model
 from sandbox.hardware import A100, Machine
 from sandbox.pods import pod
-from scheduler_ext.placement import Placement
+from scheduler_ext.filter.placement import Placement
 
 GPU = keys.GPU_RESOURCE
 SHARED = {keys.SHARE: "true"}
@@ -123,8 +125,12 @@ class World:
         self.now += seconds
 
     def pod(self, name="new", *, namespace="team", uid=None, **fields):
-        model = to_model(msgspec.convert(pod(name, **fields), WirePod), self.ledger)
+        fields = {"schedulerName": keys.SCHEDULER_NAME} | fields
+        model = self.model_of(pod(name, **fields))
         return replace(model, uid=uid or name, namespace=namespace, created_at=self.now)
+
+    def model_of(self, manifest):
+        return to_model(msgspec.convert(manifest, WirePod), self.ledger)
 
     def pend(self, name, **fields):
         waiting = self.pod(name, **fields)
@@ -134,6 +140,13 @@ class World:
     def run(self, name, node, **fields):
         self.wait(1)
         self.ledger.put_pod(replace(self.pod(name, **fields), node=node, bound_at=self.now))
+
+    def book(self, name, node, **fields):
+        assert book(self.ledger, self.pod(name, **fields), node, self.now) is None
+
+    def confirm(self, name):
+        """The watch shows a booked pod bound."""
+        self.ledger.put_pod(self.ledger.placed_pod(name))
 
     def end(self, name):
         self.wait(1)
@@ -167,8 +180,12 @@ class World:
         return {name: self.free(node, name) for name in self.ledger.state(node).resources}
 
     def allocate(self, node, **fields):
-        return self.ledger.allocate(self.pod(**fields), node, self.now)
+        return allocate_on(self.ledger, self.pod(**fields), node, self.now)
 
     def refusal(self, node, **fields):
         outcome = self.allocate(node, **fields)
         return f"had {outcome.summary}" if isinstance(outcome, Refusal) else None
+
+    def fits_without(self, evicted, node, **fields):
+        victims = map(self.ledger.placed_pod, evicted)
+        return devices_after(self.ledger, self.pod(**fields), node, victims, self.now) is not None

@@ -9,10 +9,11 @@ import pytest
 from msgspec.structs import replace
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
-from gpupin.model.inventory import Gpu, Profile, Slice
+from gpupin.model.formats import keys
+from gpupin.model.formats.inventory import Gpu, Profile, Slice
 from gpupin.settings import LedgerSettings
-from gpupin.sources.nodes import WireNode
+from gpupin.sources.objects.nodes import WireNode
+from node_agent import memory
 from node_agent.nvml import readings, scan
 from node_agent.publish import metadata_patch
 from sandbox.hardware import A100, H100, Card, Machine
@@ -37,8 +38,8 @@ class Host:
     def node(self):
         return msgspec.convert({"metadata": self.metadata}, WireNode)
 
-    def sync(self, cards, **errors):
-        self.hardware = Hardware(cards, errors)
+    def sync(self, cards, more=None, **errors):
+        self.hardware = Hardware(cards, errors, **(more or {}))
         self.now += 30
         found = dataclasses.replace(scan(), at=self.now)
         patch = metadata_patch(found, self.node, self.needed.intersection)
@@ -112,7 +113,7 @@ def test_a_gpu_that_is_lost_at_the_first_scan_does_not_hide_the_others(host):
     "errors",
     [
         {"DeviceGetMigDeviceHandleByIndex": pynvml.NVML_ERROR_NO_PERMISSION},
-        {"DeviceGetMigMode": pynvml.NVML_ERROR_TIMEOUT},
+        {"DeviceGetHandleByIndex": pynvml.NVML_ERROR_TIMEOUT},
         {f"DeviceGetUUID {SPLIT.uuids[0]}": pynvml.NVML_ERROR_NOT_FOUND},
     ],
 )
@@ -175,3 +176,51 @@ def test_a_gpu_that_cannot_be_read_does_not_hide_the_load_on_the_others(host):
     machine = gpus("n")
     errors = {f"DeviceGetMigMode {machine.uuids[0]}": pynvml.NVML_ERROR_GPU_IS_LOST}
     assert busy(host, machine, dict.fromkeys(machine.uuids, 20), **errors) == machine.uuids[1:]
+
+
+@pytest.mark.parametrize("video", [(59, 0), (0, 59)], ids=["encoder", "decoder"])
+def test_a_video_job_is_use(host, video):
+    machine = gpus("n", 1)
+    host.hardware = Hardware(machine.gpus, video={machine.uuids[0]: video})
+    assert readings()[machine.uuids[0]].percent == 59
+
+
+@pytest.mark.parametrize(
+    ("empty_mib", "load", "has_process", "sees_all", "is_busy"),
+    [
+        (300, 0, False, True, False),
+        (300, 0.2, True, True, True),
+        (300, 0, False, False, True),
+        (30_000, 0, False, True, True),
+        (4, 0.05, True, True, False),
+    ],
+    ids=["empty", "a small job", "hidden processes", "a leak", "Xorg"],
+)
+def test_memory_is_a_load_if_processes_have_it_or_the_driver_cannot(
+    host, monkeypatch, empty_mib, load, has_process, sees_all, is_busy
+):
+    monkeypatch.setattr(memory, "sees_all_processes", lambda: sees_all)
+    machine = gpus("n", 1)
+    (uuid,) = machine.uuids
+    processes = {uuid: {7: "python"} if has_process else {}}
+    host.hardware = Hardware(machine.gpus, {}, {uuid: load}, processes, empty_mib={uuid: empty_mib})
+    assert readings()[uuid].is_busy(LedgerSettings()) is is_busy
+
+
+def test_a_card_without_a_memory_figure_is_busy_by_its_processes(host):
+    machine = gpus("n", 2)
+    uuid, errors = machine.uuids[0], {"DeviceGetMemoryInfo": pynvml.NVML_ERROR_NOT_SUPPORTED}
+    host.hardware = Hardware(machine.gpus, errors, {uuid: 1}, {uuid: {7: "python"}})
+    assert [each.is_busy(LedgerSettings()) for each in readings().values()] == [True, False]
+
+
+def test_the_memory_of_an_empty_device_is_published_and_stands_while_a_job_runs(host, monkeypatch):
+    monkeypatch.setattr(memory, "sees_all_processes", lambda: True)
+    uuid, series = SPLIT.uuids[0], f"{SPLIT.gpus[0].uuid}/1"
+    host.sync(SPLIT.gpus, {"empty_mib": {uuid: 128}})
+    assert host.node.to_model().empty_mib == {series: 128}
+    job = {"load": {uuid: 0.2}, "processes": {uuid: {7: "python"}}}
+    assert host.sync(SPLIT.gpus, {"empty_mib": {uuid: 128}} | job) == {}
+    assert host.sync(SPLIT.gpus, {"empty_mib": {uuid: 130}}) == {}
+    host.sync(SPLIT.gpus, {"empty_mib": {uuid: 200}})
+    assert host.node.to_model().empty_mib == {series: 200}

@@ -5,9 +5,9 @@ import pynvml
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model import keys
-from gpupin.model.health import Signals
-from gpupin.model.inventory import Inventory
+from gpupin.model.formats import keys
+from gpupin.model.formats.inventory import Inventory
+from gpupin.model.formats.signals import Signals
 from gpupin.settings import LedgerSettings
 from node_agent import own_pod
 from node_agent.agent import Agent
@@ -15,7 +15,7 @@ from node_agent.nvml import readings
 from node_agent.own_pod import FAILURES_BEFORE_REPLACING, OwnPod
 from node_agent.publish import MAX_REPLACED
 from sandbox.hardware import H100, Machine
-from sandbox.nvml import Hardware
+from sandbox.nvml import Hardware, Library
 from tests.builders import gpus
 from tests.test_agent import SPLIT, host  # noqa: F401
 
@@ -185,12 +185,52 @@ def test_the_relays_question_makes_the_agent_publish_a_change_of_health_at_once(
     assert syncs == [1, 0, 1, 0, 1]
 
 
+@pytest.mark.parametrize("needs_reset", [True, False])
+def test_a_driver_up_to_r560_asks_for_a_reset_in_another_field(host, needs_reset):
+    host.sync(showing(needs_reset=needs_reset), {"driver": 550})
+    assert health(host).is_sick is needs_reset
+
+
+@pytest.mark.parametrize("was_known", [True, False])
+def test_a_card_that_nvml_can_name_but_not_read_is_listed_and_sick(host, was_known):
+    if was_known:
+        host.sync(CARDS)
+    errors = {f"DeviceGetMemoryInfo {FIRST}": pynvml.NVML_ERROR_TIMEOUT}
+    host.sync(CARDS, **errors)
+    assert (health(host).reason, host.node.to_model().unidentified) == ("unreadable", ())
+    assert host.sync(CARDS, **errors) == {}
+    host.sync(CARDS)
+    assert (health(host).is_sick, list(host.node.inventory().gpus)) == (False, CARDS)
+
+
+def test_a_card_that_never_had_a_name_is_published_by_its_index(host):
+    host.sync([CARDS[0], replace(CARDS[1], lost=True), replace(CARDS[2], uuid=CARDS[2].uuid[4:])])
+    found = host.node.to_model().unidentified
+    assert [(card.index, card.broken) for card in found] == [(1, True), (2, False)]
+
+
 class Api:
     namespace = "gpupin"
 
-    def __init__(self):
-        self.deleted = []
+    def __init__(self, node=None):
+        self.deleted, self.patches = [], []
         self.delete = self.deleted.append
+        self.get = lambda path: node
+        self.patch = lambda path, patch: self.patches.append(patch)
+
+
+@pytest.mark.parametrize("work", ["driver-upgrade", "mig-change"])
+def test_the_agent_keeps_nvml_closed_while_the_gpu_operator_works_on_the_gpus(host, work):
+    opened, switch = [], "nvidia.com/gpu.deploy.device-plugin"
+    pynvml.nvmlLib = Library(lambda: opened.append(True) or Hardware(CARDS))
+    api = Api({"metadata": {"name": "n", "labels": (labels := {switch: f"paused-for-{work}"})}})
+    agent = Agent(api, "n", None, LedgerSettings())
+    agent.sync()
+    assert (opened, api.patches) == ([], [])
+    labels[switch] = "true"
+    agent.sync()
+    assert opened
+    assert len(api.patches) == 1
 
 
 @pytest.mark.parametrize(

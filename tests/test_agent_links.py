@@ -4,7 +4,7 @@ import pynvml
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model.topology import topology_of
+from gpupin.model.cluster.topology import topology_of
 from node_agent.nvml import scan
 from sandbox.hardware import A100, H100, L4, Machine
 from sandbox.nvml import Hardware, Library

@@ -104,3 +104,10 @@ def test_with_cert_manager_the_webhook_writes_nothing():
 def test_a_bad_value_is_refused(value, words):
     result = helm(f"--set={value}")
     assert (result.returncode, words in result.stderr) == (1, True)
+
+
+def test_helm_template_gives_each_object_once():
+    """The hooks that remove the webhooks have their names, so applied they would replace them."""
+    documents = filter(None, yaml.load_all(helm().stdout, yaml.CSafeLoader))
+    names = [(found["kind"], found["metadata"]["name"]) for found in documents]
+    assert sorted(names) == sorted(set(names))

@@ -8,7 +8,7 @@ import yaml
 
 from sandbox.release import CHART
 from tests.builders import ROOT
-from tests.rendering import containers, pod_templates, render
+from tests.rendering import containers, helm, pod_templates, render
 
 RELEASED = "fd645d2"
 SERVERS = ("webhook", "extender", "agent", "relay", "claims", "dashboard")
@@ -16,6 +16,7 @@ EVERY_OBJECT = (
     "--set=injection=dra,certificates.source=cert-manager,prometheus.clusterRole=view",
     "--set=monitoring.enabled=true,monitoring.grafana.enabled=true,prometheus.url=http://x",
     "--set=dashboard.ingress.enabled=true,dashboard.ingress.host=gpus.example.com",
+    "--set=relay.nodeSelector.pool=shared",
 )
 
 
@@ -63,7 +64,7 @@ def test_labels_reach_every_object_and_annotations_every_pod_but_no_selector():
     }
     objects = render(*EVERY_OBJECT, values=values)
     pods = pod_templates(objects)
-    assert len(pods) == 7
+    assert len(pods) == 9
     for name, found in (objects | pods).items():
         labels = found["metadata"]["labels"]
         assert (labels.get("team"), labels.get("app.kubernetes.io/name")) == ("007", "gpupin"), name
@@ -159,6 +160,8 @@ def test_an_upgrade_that_reuses_the_released_values_works_like_any_other(tmp_pat
     for pod in (*pod_templates(reused).values(), *pod_templates(fresh).values()):
         pod["metadata"]["annotations"].pop("checksum/settings", None)
     assert reused == fresh
+    refusal = helm("--set=relay.nodeSelector.pool=shared", chart=chart).stderr
+    assert "Use --reset-then-reuse-values" in refusal
 
 
 def test_false_and_zero_reach_the_servers():

@@ -48,8 +48,8 @@ def test_help_imports_no_heavy_library():
 
 def test_a_service_imports_no_other_command():
     imported = run(sys.executable, "-v", "-m", "gpupin_cli", "serve", "--help").stderr
-    assert "gpupin_cli.serve" in imported
-    assert "gpupin_cli.doctor" not in imported
+    assert "gpupin_cli.commands.serve" in imported
+    assert "gpupin_cli.commands.doctor" not in imported
 
 
 def test_a_mistyped_command_gets_a_suggestion():

@@ -111,7 +111,8 @@ def test_where_the_programs_cannot_be_had_it_says_why(tmp_path):
 
 @pytest.mark.slow
 def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
-    parts = ("scheduling", "admission", "scale", "placement", "churn")  # tests/kubelet runs relay
+    # tests/kubelet runs relay.
+    parts = ("scheduling", "admission", "scale", "placement", "preemption", "churn")
     flags = (*parts, "--tiny", "--runs=1", f"--chart={tmp_path / 'chart.svg'}")
     output = run(
         sys.executable,
@@ -122,5 +123,6 @@ def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
         env=os.environ | {"TMPDIR": str(scratch)},
     )
     assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 23
+    assert "| gpupin: a pin | 2 | 2 | 0 | 0 |" in output
     assert "devices booked twice: 0" in output
     assert "MostAllocated" in (tmp_path / "chart.svg").read_text()

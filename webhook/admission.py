@@ -1,20 +1,24 @@
-"""One pod's admission: all that a rule or an edit may know."""
+"""One pod's admission: all that a rule or an edit may know.
+
+What becomes of the pod is settled here, and nowhere else: its `node`, its `injection` and its
+`routing`. The edits write that into the manifest.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from gpupin.model import keys
-from gpupin.model.devices import Device
-from gpupin.model.holders.claims import can_claim
-from gpupin.model.nodes import Node
-from gpupin.model.quota import Quota
-from gpupin.model.requests import ContainerGpus, Demand
-from gpupin.model.text import quoted
+from gpupin.model.cluster.devices import Device
+from gpupin.model.cluster.dra import can_claim
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.quota import Quota
+from gpupin.model.cluster.requests import ContainerGpus, Demand
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings, Injection, Pins, Routing
-from gpupin.sources.kube import Json
-from gpupin.sources.pods import WirePod
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.pods import WirePod
+from gpupin.text import quoted
 from webhook.spelling import namespace_typos
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -23,7 +27,7 @@ DEFAULT_SCHEDULER = "default-scheduler"
 class Mode(StrEnum):
     ENFORCE = "enforce"
     WARN = "warn"
-    OFF = "off"
+    OFF = keys.MODE_OFF
 
 
 class Namespace(NamedTuple):
@@ -57,11 +61,14 @@ class Devices(Protocol):
     def is_gpu_resource(self, name: str) -> bool: ...
 
     def examples(self, uuids: Iterable[str]) -> list[Device]:
-        """These devices, and at least one other of each model and size that the cluster has."""
+        """These devices, and at least one other of each model, size and kind in the cluster."""
 
     def has_nvlink(self) -> bool: ...
 
     def nodes(self) -> Iterable[Node]: ...
+
+    def divided_nodes(self) -> Iterable[Node]:
+        """Those that offer slices or replicas."""
 
     def nearest(self, text: str) -> str | None:
         """The real UUID that a mistyped or shortened one most likely means."""
@@ -106,6 +113,7 @@ class Admission:
     # The resource of each container whose pin the device plugin is to deliver.
     pin_limits: dict[str, str] = field(default_factory=dict)
     limits_by_claim: bool = False  # its GPU limits become resource claims with its selector
+    separate_cards: bool = False  # it is to wait for a card for each GPU that it requests
     hints_left: int = 32  # how many more UUIDs may get a "Did you mean"
 
     @property
@@ -129,8 +137,28 @@ class Admission:
         return name != DEFAULT_SCHEDULER and not is_ours
 
     @property
+    def can_reach_extender(self) -> bool:
+        return self.settings.routing is not Routing.NONE and not self.has_other_scheduler
+
+    @property
+    def needs_extender(self) -> bool:
+        """A refused pod does not: in `warn` mode the extender would keep it Pending for ever. Nor
+        does one with claims, since two schedulers can allocate one device twice."""
+        has_gpus = bool(self.pins or self.demand.requested)
+        return has_gpus and not (self.refused or self.gets_claims)
+
+    @property
+    def routing(self) -> Routing:
+        """How this pod is sent to the extender. `WirePod.reaches_extender` reads the outcome."""
+        is_sent = self.needs_extender and self.can_reach_extender
+        return self.settings.routing if is_sent else Routing.NONE
+
+    @property
     def injection(self) -> Injection:
-        """A cluster may have several kinds of node, and a claim works only where a driver runs."""
+        """How this pod's pins are delivered.
+
+        A cluster may have several kinds of node, and a claim works only where a driver runs.
+        """
         if self.pin_limits:  # the variable stays as it is, and agrees with the plugin's
             return Injection.ENV
         if self.settings.injection is not Injection.DRA:

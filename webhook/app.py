@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 from flask import Flask, Response
@@ -11,18 +11,18 @@ from werkzeug.exceptions import BadRequest
 
 from gpupin.errors import GpupinError
 from gpupin.settings import AdmissionSettings
-from gpupin.sources.kube import Json
-from gpupin.sources.manifests import pod_of
-from gpupin.sources.pods import WirePod
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.manifests import pod_of
+from gpupin.sources.objects.pods import WirePod
 from gpupin.web import LATENCY_BUCKETS, base_app, json_response, read_body
 from webhook.admission import Devices, Mode, Namespace
 from webhook.cluster import Cluster
 from webhook.decide import decide
 from webhook.device_plugin import point_at_relay
 from webhook.reapply import decide_reapply
+from webhook.result import AdmissionResult
 from webhook.review import Request, Review, reply
 from webhook.updates import decide_ephemeral, decide_update
-from webhook.verdict import Verdict
 from webhook.workloads import decide_workload
 
 # The API server takes 3 MiB, an update holds the pod twice, and JSON escapes add to that.
@@ -53,13 +53,13 @@ def create_app(
         if problem := cluster.problem():
             raise GpupinError(f"gpupin is not ready: {problem}")
         try:
-            verdict = _judge(request, cluster, settings, final=route == "validate")
+            result = _judge(request, cluster, settings, final=route == "validate")
         except msgspec.ValidationError as error:
             raise BadRequest(f"request.object is no {request.kind.kind}: {error}") from error
-        outcome = "refused" if verdict.refusals else "waived" if verdict.waived else "allowed"
+        outcome = "refused" if result.refusals else "waived" if result.waived else "allowed"
         counter_of(route, outcome).inc()
         seconds.observe(time.perf_counter() - started)
-        return json_response(reply(request, verdict))
+        return json_response(reply(request, result))
 
     # A route of its own, which a replica of an earlier release answers with a 404.
     @app.post("/device-plugin")
@@ -68,49 +68,51 @@ def create_app(
         if problem := cluster.problem():
             raise GpupinError(f"gpupin is not ready: {problem}")
         try:
-            verdict = point_at_relay(request.object or {}, cluster.index.directory.nodes)
+            result = point_at_relay(request.object or {}, cluster.index.directory.nodes)
         except (LookupError, TypeError, AttributeError) as error:
             raise BadRequest(f"request.object is no Pod: {error!r}") from error
-        return json_response(reply(request, verdict))
+        return json_response(reply(request, result))
 
     return app
 
 
-def _judge(request: Request, cluster: Cluster, settings: AdmissionSettings, final: bool) -> Verdict:
+def _judge(
+    request: Request, cluster: Cluster, settings: AdmissionSettings, final: bool
+) -> AdmissionResult:
     if request.operation not in ("CREATE", "UPDATE"):
-        return Verdict()
+        return AdmissionResult()
     if request.object is None:
         raise BadRequest("request.object is missing")
     namespace = cluster.namespace(request.namespace or "default")
     new, old = request.object, request.old_object or {}
     if namespace.mode is Mode.OFF:
-        return Verdict()
+        return AdmissionResult()
     if request.kind.kind != "Pod":
         workload = new | {"kind": request.kind.kind}
         return _with_fresh_facts(decide_workload, workload, namespace, cluster, settings)
 
     if request.operation == "CREATE":
-        verdict = _with_fresh_facts(decide, new, namespace, cluster, settings)
+        result = _with_fresh_facts(partial(decide, final=final), new, namespace, cluster, settings)
     elif request.sub_resource == "ephemeralcontainers":
-        verdict = decide_ephemeral(new, old, namespace, cluster.index, settings)
+        result = decide_ephemeral(new, old, namespace, cluster.index, settings)
     elif not final:
-        verdict = decide_reapply(new, old, namespace, cluster.index, settings)
+        result = decide_reapply(new, old, namespace, cluster.index, settings)
     else:
-        verdict = decide_update(new, old, namespace, settings)
-    return verdict.on_final_object(namespace.mode) if final else verdict
+        result = decide_update(new, old, namespace, settings)
+    return result.on_final_object(namespace.mode) if final else result
 
 
 def _with_fresh_facts(
-    decision: Callable[[Json, Namespace, Devices, AdmissionSettings], Verdict],
+    decision: Callable[[Json, Namespace, Devices, AdmissionSettings], AdmissionResult],
     manifest: Json,
     namespace: Namespace,
     cluster: Cluster,
     settings: AdmissionSettings,
-) -> Verdict:
+) -> AdmissionResult:
     """Decide from memory, but ask the API before saying no: a watch is a moment behind."""
-    verdict = decision(manifest, namespace, cluster.index, settings)
-    if verdict.refusals or verdict.waived:
+    result = decision(manifest, namespace, cluster.index, settings)
+    if result.refusals or result.waived:
         pins = msgspec.convert(pod_of(manifest) or manifest, WirePod).demand().pins
         namespace = cluster.refreshed_namespace(namespace, settings.pins)
         return decision(manifest, namespace, cluster.refreshed(pins), settings)
-    return verdict
+    return result

@@ -7,19 +7,20 @@ from typing import Any
 import msgspec
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.model.directory import Directory
-from gpupin.model.holders.claims import can_claim
-from gpupin.model.nodes import Node
-from gpupin.model.quota import Quotas
-from gpupin.model.resource_names import ResourceNames
+from gpupin.model.cluster.directory import Directory
+from gpupin.model.cluster.dra import can_claim
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.quota import Quotas
+from gpupin.model.cluster.resource_names import ResourceNames
+from gpupin.model.formats import keys
 from gpupin.settings import Injection, Pins
-from gpupin.sources import dra, quotas, tables
-from gpupin.sources.kube import Kube, Query
-from gpupin.sources.meta import Object
-from gpupin.sources.nesting import decode
-from gpupin.sources.nodes import NODES, WireNode
-from gpupin.sources.watch import Table, Watch
+from gpupin.sources import dra, tables
+from gpupin.sources.kube.client import Kube, Query
+from gpupin.sources.kube.meta import Object
+from gpupin.sources.kube.nesting import decode
+from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects import quotas
+from gpupin.sources.objects.nodes import NODES, WireNode
 from webhook.admission import Devices, Namespace
 from webhook.nearest import DeviceIndex
 
@@ -93,6 +94,7 @@ class _Refreshed:
     def __init__(self, kube: Kube, index: DeviceIndex, uuids: Iterable[str]) -> None:
         self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
         self.examples, self.has_nvlink, self.nodes = index.examples, index.has_nvlink, index.nodes
+        self.divided_nodes = index.divided_nodes
         self._index, self._fresh = index, Directory()
         self._asked: list[str] = []
         for uuid in uuids:

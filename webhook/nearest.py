@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher
 from itertools import islice
 
-from gpupin.model.devices import Device
-from gpupin.model.directory import Directory
-from gpupin.model.nodes import Node
-from gpupin.model.resource_names import ResourceNames
+from gpupin.model.cluster.devices import Device, Kind
+from gpupin.model.cluster.directory import Directory
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.resource_names import ResourceNames
+from gpupin.model.cluster.resources import Resource, offered_resources
 
 MIN_SIMILARITY = 0.7  # unrelated UUIDs score about 0.4
 MIN_PREFIX = 4
@@ -24,7 +25,8 @@ class DeviceIndex:
         self.directory = Directory(self._reindex, resource_names)
         self._forward: list[tuple[str, str]] = []
         self._backward: list[tuple[str, str]] = []
-        self._by_kind: dict[tuple[str | None, int | None], dict[str, Device]] = {}
+        self._by_kind: dict[tuple[str | None, int, Kind], dict[str, Device]] = {}
+        self._divided: dict[str, Node] = {}
         self._nvlink_nodes: set[str] = set()
         for node in nodes:
             self.directory.put_node(node)
@@ -38,8 +40,8 @@ class DeviceIndex:
     def examples(self, uuids: Iterable[str]) -> list[Device]:
         named, nodes = set(uuids), self.directory.nodes
         hosts = {name for uuid in named for name in self.directory.nodes_with(uuid)}
-        on_hosts = (device for name in hosts for device in nodes[name].devices.values())
-        found = [d for d in on_hosts if not (d.split or named.isdisjoint((d.uuid, d.parent)))]
+        on_hosts = (d for name in hosts for d in _as_offered(nodes[name], _resources(nodes[name])))
+        found = [d for d in on_hosts if not named.isdisjoint((d.uuid, d.parent))]
         for devices in self._by_kind.values():
             found += islice(
                 (d for d in devices.values() if named.isdisjoint((d.uuid, d.parent))), 1
@@ -48,6 +50,9 @@ class DeviceIndex:
 
     def has_nvlink(self) -> bool:
         return bool(self._nvlink_nodes)
+
+    def divided_nodes(self) -> Iterable[Node]:
+        return self._divided.values()
 
     def nodes(self) -> Iterable[Node]:
         return self.directory.nodes.values()
@@ -69,13 +74,14 @@ class DeviceIndex:
         return best if similarity >= MIN_SIMILARITY else None
 
     def _reindex(self, name: str, old: Node | None, new: Node | None) -> None:
-        for device in old.devices.values() if old else ():
-            self._by_kind.get((device.model, device.memory_mib), {}).pop(device.uuid, None)
-        for device in new.devices.values() if new else ():
-            if not device.split:
-                self._by_kind.setdefault((device.model, device.memory_mib), {})[device.uuid] = (
-                    device
-                )
+        for device in _as_offered(old, _resources(old)):
+            self._by_kind.get(_kind_of(device), {}).pop(device.uuid, None)
+        resources = _resources(new)
+        for device in _as_offered(new, resources):
+            self._by_kind.setdefault(_kind_of(device), {})[device.uuid] = device
+        self._divided.pop(name, None)
+        if new and any(resource.kind is not Kind.WHOLE for resource in resources):
+            self._divided[name] = new
         self._nvlink_nodes.discard(name)
         if new and new.topology and new.topology.has_nvlink:
             self._nvlink_nodes.add(name)
@@ -88,6 +94,23 @@ class DeviceIndex:
                     insort(index, entry)
                 else:
                     del index[bisect_left(index, entry)]
+
+
+def _resources(node: Node | None) -> list[Resource]:
+    return offered_resources(node, list(node.devices.values())) if node else []
+
+
+def _as_offered(node: Node | None, resources: list[Resource]) -> list[Device]:
+    """The devices that a pod can use."""
+    offered = {device.uuid: device for resource in resources for device in resource.devices}
+    return [
+        each for each in ({**node.devices, **offered} if node else {}).values() if not each.split
+    ]
+
+
+def _kind_of(device: Device) -> tuple[str | None, int, Kind]:
+    """All that a selector can tell apart, but for the UUID."""
+    return device.model, device.pods_memory_mib, device.kind
 
 
 def _digits(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpupin.sources.kube import Json
+from gpupin.sources.kube.client import Json
 
 
 def diff(before: object, after: object, path: str = "") -> Iterator[Json]:

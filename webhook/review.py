@@ -6,10 +6,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from gpupin.model.text import printable
-from gpupin.sources.kube import Json
-from gpupin.sources.meta import Wire
-from webhook.verdict import Verdict
+from gpupin.sources.kube.client import Json
+from gpupin.sources.kube.meta import Wire
+from gpupin.text import printable
+from webhook.result import AdmissionResult
 
 MAX_MESSAGES = 10
 
@@ -32,18 +32,18 @@ class Review(Wire):
     request: Request
 
 
-def reply(request: Request, verdict: Verdict) -> Json:
-    response: Json = {"uid": request.uid, "allowed": not verdict.refusals}
-    if verdict.refusals:
-        response["status"] = {"code": 403, "message": "\n".join(verdict.refusals[:MAX_MESSAGES])}
-    elif verdict.patch:
+def reply(request: Request, result: AdmissionResult) -> Json:
+    response: Json = {"uid": request.uid, "allowed": not result.refusals}
+    if result.refusals:
+        response["status"] = {"code": 403, "message": "\n".join(result.refusals[:MAX_MESSAGES])}
+    elif result.patch:
         response["patchType"] = "JSONPatch"
-        response["patch"] = base64.b64encode(msgspec.json.encode(verdict.patch)).decode()
+        response["patch"] = base64.b64encode(msgspec.json.encode(result.patch)).decode()
 
     lead = "would be refused" if request.kind.kind == "Pod" else "a pod of it has a bad pin"
-    waived = [_one_line(message) for message in verdict.waived[:MAX_MESSAGES]]
+    waived = [_one_line(message) for message in result.waived[:MAX_MESSAGES]]
     warnings = [f"{lead}: {message}" for message in waived]
-    warnings += map(_one_line, verdict.warnings[:MAX_MESSAGES])
+    warnings += map(_one_line, result.warnings[:MAX_MESSAGES])
     if warnings:
         response["warnings"] = [f"gpupin: {warning}" for warning in warnings]
     if waived:

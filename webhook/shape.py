@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec import field
 
-from gpupin.sources.meta import Object, Wire
-from webhook.edits.manifest import REQUIRED
+from gpupin.sources.kube.meta import Object, Wire
+from gpupin.sources.objects.pods import PREFERRED
+from gpupin.sources.objects.selection import REQUIRED
 
 
 class Requirement(Wire):
@@ -34,13 +35,19 @@ class PodTerm(Wire):
     label_selector: Selector | None = None
 
 
-class PodAntiAffinity(Wire):
+class WeightedPodTerm(Wire):
+    pod_affinity_term: PodTerm | None = None
+
+
+class PodAffinity(Wire):
     required: list[PodTerm] | None = field(default=None, name=REQUIRED)
+    preferred: list[WeightedPodTerm] | None = field(default=None, name=PREFERRED)
 
 
 class Affinity(Wire):
     node_affinity: NodeAffinity | None = None
-    pod_anti_affinity: PodAntiAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
 
 
 class Resources(Wire):

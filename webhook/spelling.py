@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
 
-from gpupin.model import keys, selector_annotations
-from gpupin.model.text import quoted
+from gpupin.model.cluster import selector_annotations
+from gpupin.model.formats import keys
+from gpupin.text import quoted
 
 PREFIX = "gpupin.io/"
 POD_ANNOTATIONS = (keys.SHARE, keys.STRATEGY, *selector_annotations.OWN)
@@ -31,6 +32,13 @@ def pod_typos(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Iter
             yield f"label {key} has no effect on a pod; it is for namespaces"
         elif meant := _nearest(key, POD_ANNOTATIONS):
             yield f"label {quoted(key)} has no effect; did you mean the annotation {meant}?"
+
+
+def misplaced(own: Mapping[str, str], of_template: Mapping[str, str]) -> Iterator[str]:
+    """Takes the annotations of a workload, and of its pod template."""
+    for key in dict.fromkeys((*POD_ANNOTATIONS, *selector_annotations.KEYS)):
+        if key in own and key not in of_template:
+            yield f"annotation {key} has no effect on a workload; it belongs in its pod template"
 
 
 def namespace_typos(labels: Mapping[str, str]) -> Iterator[str]:

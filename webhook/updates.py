@@ -4,28 +4,28 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from gpupin.model import keys
-from gpupin.model.selector_annotations import read_selector
+from gpupin.model.cluster.selector_annotations import read_selector
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings, Injection
 from gpupin.sources import dra
-from gpupin.sources.kube import Json
-from gpupin.sources.pods import WirePod
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.pods import WirePod
 from webhook.admission import Admission, Devices, Namespace, Objection, container, refuse, warn
 from webhook.decide import begin_admission
 from webhook.edits.injection import CDI_KIND, qualified
 from webhook.edits.variable import finalize_variable, set_variable
 from webhook.patch import diff
+from webhook.result import AdmissionResult
 from webhook.rules.may_pin import annotations_name_no_device
 from webhook.rules.visibility import sees_only_its_own
 from webhook.rules.well_formed import lists_parse
-from webhook.verdict import Verdict
 
 Guarded = Mapping[str, str | None]  # labels and annotations, by how a refusal names them
 
 
 def decide_update(
     manifest: Json, old_manifest: Json, namespace: Namespace, settings: AdmissionSettings
-) -> Verdict:
+) -> AdmissionResult:
     new, old = (msgspec.convert(each, WirePod) for each in (manifest, old_manifest))
     objections = [
         *_unchanged("GPU pin", _pin_metadata(new), _pin_metadata(old)),
@@ -34,7 +34,7 @@ def decide_update(
     if denied := namespace.why_pins_are_denied(settings.pins):
         changed = dict(new.annotations.items() - old.annotations.items())
         objections += annotations_name_no_device(changed, denied)
-    return Verdict.of(objections, namespace.mode)
+    return AdmissionResult.of(objections, namespace.mode)
 
 
 def _unchanged(part: str, new: Guarded, old: Guarded) -> Iterator[Objection]:
@@ -73,7 +73,7 @@ def decide_ephemeral(
     namespace: Namespace,
     devices: Devices,
     settings: AdmissionSettings,
-) -> Verdict:
+) -> AdmissionResult:
     """A debug container may see the devices that its pod pins, and no others."""
     admission = begin_admission(manifest, namespace, devices, settings)
     older = {c.name for c in msgspec.convert(old_manifest, WirePod).spec.ephemeral_containers or ()}
@@ -92,7 +92,7 @@ def decide_ephemeral(
             by_cdi = settings.injection is Injection.CDI
             set_variable(raw, qualified(pins, CDI_KIND) if by_cdi else gpus.variable.text)
         finalize_variable(gpus, raw, admission)
-    return Verdict.of(objections, namespace.mode, diff(manifest, admission.manifest))
+    return AdmissionResult.of(objections, namespace.mode, diff(manifest, admission.manifest))
 
 
 def _within_its_pod(admission: Admission) -> Iterator[Objection]:

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 import msgspec
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings
-from gpupin.sources.kube import Json
-from gpupin.sources.manifests import pod_of
-from gpupin.sources.pods import WirePod
+from gpupin.sources.kube.client import Json
+from gpupin.sources.kube.meta import Object
+from gpupin.sources.objects.manifests import pod_of
+from gpupin.sources.objects.pods import WirePod
 from webhook import shape
 from webhook.admission import Devices, Mode, Namespace, warn
 from webhook.decide import decide
 from webhook.edits.manifest import read
-from webhook.verdict import Verdict
+from webhook.result import AdmissionResult
+from webhook.spelling import misplaced
 
 SHARE_IT = f'annotate its pods {keys.SHARE}: "true"'
 STUCK_UPDATE = "in an update, the new pod will wait for ever for the old one's GPU"
@@ -22,13 +24,14 @@ DAEMON_SURGE = ("updateStrategy", "rollingUpdate", "maxSurge")
 
 def decide_workload(
     workload: Json, namespace: Namespace, devices: Devices, settings: AdmissionSettings
-) -> Verdict:
+) -> AdmissionResult:
     pod = pod_of(workload)
     if pod is None or _is_device_plugin(workload):
-        return Verdict()
-    warnings = list(map(warn, self_blocking_warnings(workload)))
-    verdict = decide(pod, namespace, devices, settings, workload)
-    return Verdict.of([*verdict.objections, *warnings], Mode.WARN)
+        return AdmissionResult()
+    own, inner = (msgspec.convert(each, Object).annotations for each in (workload, pod))
+    warnings = map(warn, [*self_blocking_warnings(workload), *misplaced(own, inner)])
+    result = decide(pod, namespace, devices, settings, workload)
+    return AdmissionResult.of([*result.objections, *warnings], Mode.WARN)
 
 
 def _is_device_plugin(workload: Json) -> bool:

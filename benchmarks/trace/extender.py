@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from benchmarks import fleet
 from benchmarks.trace.baselines import Policy, most_allocated
 from benchmarks.trace.data import Host, Job
-from gpupin.model import keys
-from gpupin.model.ledger import Ledger
-from gpupin.model.pods import Pod
-from gpupin.model.requests import demand_for
-from gpupin.model.selector_annotations import MODEL, read_selector
+from gpupin.model.allocate.booking import book
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.requests import demand_for
+from gpupin.model.cluster.selector_annotations import MODEL, read_selector
+from gpupin.model.formats import keys
+from gpupin.model.state.ledger import Ledger
 from gpupin.settings import LedgerSettings, PlacementSettings
-from gpupin.sources.nodes import WireNode
+from gpupin.sources.objects.nodes import WireNode
 from sandbox.hardware import Card, Machine
-from scheduler_ext.placement import Placement
+from scheduler_ext.filter.placement import Placement
 
 SHORTLIST = 8  # as in the chart
 
@@ -38,7 +40,24 @@ class Gpupin(Policy):
         if not best:
             return None
         host = most_allocated(job, best)
-        return None if self._placement.book(pod, host.name, 0) else host
+        if book(self._ledger, pod, host.name, 0):
+            return None
+        booked = self._ledger.placed_pod(pod.uid)
+        assert booked is not None
+        self._ledger.put_pod(booked)  # as the watch shows it
+        self._report_holders(host.name)
+        return host
 
     def end(self, number: int) -> None:
+        pod = self._ledger.placed_pod(str(number))
         self._ledger.drop_pod(str(number), 0)
+        if pod and pod.node:
+            self._report_holders(pod.node)
+
+    def _report_holders(self, name: str) -> None:
+        """What the node's relay publishes once every pod has got the devices it was assigned."""
+        node, pods = self._ledger.directory.nodes[name], self._ledger.pods_on(name)
+        assert node.relay is not None
+        holders = {u: (pod.uid,) for pod in pods if pod.assigned for u in pod.assigned.devices()}
+        devices = tuple(replace(d, holders=holders.get(d.uuid, ())) for d in node.relay.devices)
+        self._ledger.directory.put_node(replace(node, relay=replace(node.relay, devices=devices)))

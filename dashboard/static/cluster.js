@@ -1,7 +1,5 @@
 // Joins the reports into the lists that the views show.
 
-import { isMig } from "./words.js";
-
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export function clusterOf(reports) {
@@ -23,16 +21,17 @@ export function clusterOf(reports) {
 }
 
 // What a pod can ask for: the same lines as in `gpupin free`.
+// In an upgrade, an older server may answer without `kinds`.
 function kindsOf([resource, room]) {
-  const models = Object.entries(room.models).map(([model, each]) => ({ ...each, resource, model }));
-  const group = isMig(resource) ? "mig" : "whole";
-  const whole = models.filter((each) => each.capacity).map((each) => ({ ...each, group }));
-  const any = { ...room, resource, group, model: null, tolerations: whole.flatMap((each) => each.tolerations) };
-  return [
-    ...(whole.length > 1 ? [any] : []),
-    ...whole,
-    ...models.filter((each) => each.shared).map((each) => ({ ...each, ...each.shared, group: "shared" })),
-  ];
+  return Object.entries(room.kinds ?? {}).flatMap(([kind, ofAnyModel]) => {
+    const group = kind === "slice" ? "mig" : kind;
+    const lines = Object.entries(room.models)
+      .filter(([, each]) => each.kinds[kind])
+      .map(([model, each]) => ({ ...each.kinds[kind], resource, group, model }));
+    const anyModelOnly = kind === Object.keys(room.kinds)[0] && room.anyModelOnly;
+    const any = { ...ofAnyModel, resource, group, model: null, anyModelOnly };
+    return lines.length > 1 && kind !== "shared" ? [any, ...lines] : lines;
+  });
 }
 
 function nodesOf(rows, gpus, jobs) {

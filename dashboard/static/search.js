@@ -30,7 +30,7 @@ export function search(cluster, query) {
     isSearch: true,
     marked,
     nodes,
-    kinds: only("kinds", (kind) => ({ texts: [kind.model, kind.resource, kind.group] })),
+    kinds: only("kinds", (kind) => ({ texts: [kind.model, kind.resource, kind.group, kind.group === "mig" && "slice"] })),
     jobs: only("jobs", ofJob),
     idle: only("idle", ofJob),
     suspects: only("suspects", ofJob),
@@ -74,7 +74,7 @@ const ofGpu = (gpu, node) => ({
   uuids: [gpu.uuid],
   texts: [
     remarksOn(node), gpu.model, gpu.resource, gpu.profile, gpu.holders, gpu.status, statusOf(gpu).word, gpu.health,
-    gpu.cordoned && "cordoned", gpu.idle && "idle", gpu.hidden && "hidden", gpu.replicas && "shared",
+    gpu.cordoned && "cordoned", gpu.idle && "idle", gpu.hidden && "hidden", gpu.kind,
     gpu.nvlinkTo.length && "nvlink",
   ],
 });

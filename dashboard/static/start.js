@@ -8,7 +8,7 @@ import { count, isMig, number, shortResource } from "./words.js";
 const GROUPS = {
   whole: ["Whole GPUs", "A pod gets all of its GPUs from one node."],
   mig: ["MIG slices", "Parts of a card, each with its own memory and cores."],
-  shared: ["Shared GPUs", "Time-sliced: a pod gets a replica, and shares the GPU and its memory."],
+  shared: ["Shared GPUs", "A pod gets a replica, and shares the GPU with others."],
 };
 
 export function startView({ kinds }) {
@@ -37,7 +37,7 @@ function card(kind) {
   const tone = !kind.total ? "grey" : !kind.measured ? "unknown" : kind.group === "shared" ? "teal" : "green";
   const figure = (label, value, rest) => el("div", el("dt", label), el("dd", el("strong", number(value)), rest));
   const total = (label) => figure(label, kind.total, ` of ${number(kind.capacity)}`);
-  const words = [kind.model, kind.group === "shared" ? "shared" : isMig(kind.resource) && title];
+  const words = [kind.model, kind.group === "shared" ? "shared" : isMig(kind.resource) ? title : kind.group === "mig" && "slice"];
   return el(`article.card.${tone}`, { "data-key": `${kind.resource} ${model}` },
     el("h3", title),
     el("p.quiet", title === model ? kind.resource : model),

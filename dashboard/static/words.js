@@ -9,7 +9,7 @@ export const STATUSES = {
   counted: ["in use", "blue", "held by a request"],
   pinned: ["pinned", "violet", "held by its UUID"],
   foreign: ["outside use", "amber", "busy, but no pod holds it"],
-  "maybe-counted": ["maybe held", "unknown", "a pod here has GPUs that are not known yet"],
+  "maybe-counted": ["maybe held", "unknown", "a pod here has, or just had, GPUs that are not known"],
   unsure: ["unsure", "unknown", "the node offers fewer than look free"],
   unmeasured: ["unknown", "unknown", "no recent reading"],
   unavailable: ["unavailable", "grey", "its node gives it to no new pod"],

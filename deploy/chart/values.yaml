@@ -13,6 +13,8 @@ image:
   digest: ""  # sha256:...; if set, it decides which image runs
   pullPolicy: IfNotPresent
   pullSecrets: []
+  # How long `helm uninstall` waits for the image, before it says how to do without.
+  pullTimeoutSeconds: 60
 
 # How GPU pods reach the extender: dedicated, default-scheduler or none.
 routing: dedicated
@@ -26,6 +28,8 @@ mixing: forbid
 pins: allow
 # Whether a pod may evict pods of lower priority to get their GPUs.
 preemption: true
+# No further preemption begins in a minute in which this many pods have been evicted.
+maxEvictionsPerMinute: 60
 # How long, in all, a waiting pin may keep requests off a whole node, where gpupin cannot keep them
 # off its devices alone.
 nodeHoldSeconds: 600
@@ -36,7 +40,7 @@ gpuResources: []
 # Taints that merely mark GPU nodes, as KEY or KEY=VALUE. GPUs behind any other do not count as free.
 gpuTaints: [nvidia.com/gpu, sku=gpu, gpu=true, dedicated=gpu]
 
-# The webhook is never called for these, nor for gpupin's own namespace.
+# The webhook is never called for these, nor for gpupin's own namespace. Their pods are never evicted.
 exemptNamespaces:
   - kube-system
   - gpu-operator
@@ -145,7 +149,10 @@ agent:
   extraVolumes: []
   extraVolumeMounts: []
 
-relay:  # runs on the nodes that `gpupin relay enable` has labelled
+relay:  # runs on the nodes that have the label gpupin.io/relay, which `gpupin relay enable` sets
+  # Enable it on every node that has these labels, now or later, in this mode: fence or exact.
+  nodeSelector: {}
+  mode: fence
   port: 8083
   # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
@@ -159,6 +166,12 @@ relay:  # runs on the nodes that `gpupin relay enable` has labelled
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
+
+rollout:  # runs with relay.nodeSelector
+  port: 8084
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 512Mi}
 
 claims:  # runs with injection: dra
   port: 8082

@@ -30,15 +30,18 @@ def gpu_profiles(resources: Json) -> Iterator[Json]:
         part = resource.partition("/mig-")[2]
         for model, each in room["models"].items():
             name = f"MIG {part} of {model}" if part else model
-            if each["capacity"] and each["largest"]:
-                yield profile(name, resource, each["largest"], each)
-            elif each["shared"] and each["shared"]["largest"]:
-                yield profile(f"{name}, shared", resource, 1, each)
+            yield from profiles_of(name, resource, each["kinds"])
         # On a mixed node, GPUs may be free for a pod that takes any model, and for no other.
-        if room["anyModelOnly"] and room["largest"]:
-            tolerations = [t for each in room["models"].values() for t in each["tolerations"]]
-            anything = {"annotations": {}, "nodeSelector": {}, "tolerations": tolerations}
-            yield profile(f"Any {part or 'GPU'}", resource, room["largest"], anything)
+        if room["anyModelOnly"]:
+            own = {kind: line for kind, line in room["kinds"].items() if kind != "shared"}
+            yield from profiles_of(f"Any {part or 'GPU'}", resource, own)
+
+
+def profiles_of(name: str, resource: str, kinds: Json) -> Iterator[Json]:
+    for kind, line in kinds.items():
+        is_plain = kind == ("slice" if "/mig-" in resource else "whole")
+        if line["largest"]:
+            yield profile(name if is_plain else f"{name}, {kind}", resource, line["largest"], line)
 
 
 def profile(name: str, resource: str, largest: int, needs: Json) -> Json:

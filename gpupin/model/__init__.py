@@ -1,1 +1,1 @@
-"""The rules, with no I/O and no clock. Start at `allocate`, then `node_state` and `ledger`."""
+"""The rules, with no I/O and no clock. Start at `allocate`, then read `state`."""

@@ -6,18 +6,19 @@ from typing import Any
 
 from gpupin.background import paced, repeat
 from gpupin.errors import PrometheusError
-from gpupin.model.ledger import Ledger
+from gpupin.model.state.ledger import Ledger
 from gpupin.settings import PrometheusSettings
 from gpupin.skipped import skipping
-from gpupin.sources import quotas, tables
-from gpupin.sources.dcgm import Dcgm
-from gpupin.sources.holds import PublishedHolds
-from gpupin.sources.kube import Kube
-from gpupin.sources.watch import Watch
+from gpupin.sources import tables
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.watch import Watch
+from gpupin.sources.objects import quotas
+from gpupin.sources.objects.holds import PublishedHolds
+from gpupin.sources.prometheus.dcgm import Dcgm
 
 log = logging.getLogger(__name__)
 
-REVIEW_HOLDS_SECONDS = 0.25
+EXPIRE_HOLDS_SECONDS = 0.25
 BEHIND_SECONDS = 10
 DEVICES_AT_FULL_RATE = 2500
 MIN_POLLS_UNTIL_STALE = 6  # one in 15 s, by default
@@ -47,7 +48,7 @@ class Telemetry:
         except Exception as error:
             log.exception("the poll of Prometheus failed")
             problem = f"cannot read the answer of Prometheus: {error!r}"
-        for node in paced(list(self._ledger.facts)):
+        for node in paced(self._ledger.node_names()):
             with skipping("prometheus", f"the readings of node {node}"):
                 self._ledger.observe(node, {}, time.time())
         self.problem = problem
@@ -72,17 +73,16 @@ class Feed:
             Watch(kube, tables.slices(ledger.directory), optional=True),
             Watch(kube, tables.claims(ledger), optional=True),
         ]
-        # Not among the others: without it, waiting pods only lose their place in line.
+        # These two do not count towards `problem`. Without holds, waiting pods only lose their
+        # place in line. During an upgrade a new replica may not have the right to list quotas yet.
         self.published_holds = PublishedHolds(kube, ledger, kube.namespace)
-        self._holds_watch = Watch(kube, self.published_holds.table())
-        # Nor is this: during an upgrade, a new replica may not have the right to it yet.
         self._kube, self._quotas = kube, quotas.table(ledger.quotas)
 
     def start(self) -> None:
-        for watch in (*self._watches, self._holds_watch):
+        for watch in self._watches:
             watch.start()
         repeat(self._refresh, self.refresh_seconds)
-        repeat(lambda: self.ledger.review_holds(time.time()), REVIEW_HOLDS_SECONDS)
+        repeat(lambda: self.ledger.release_expired_holds(time.time()), EXPIRE_HOLDS_SECONDS)
 
     def refresh_seconds(self) -> float:
         """The pause between two polls. A poll costs Prometheus by the device, so a large cluster's
@@ -117,10 +117,9 @@ class Feed:
         while not self._loaded and self.problem():
             time.sleep(0.05)
         if not self._loaded:
-            self._follow_quotas()
-        if self.ledger.quotas.by_uid:  # so that no filter call has to count every node at once
-            with self.ledger.lock:
-                self.ledger.charges.current()
+            self._follow_quotas_and_holds()
+        for scope in self.ledger.quotas.scopes():  # so that no filter call has to count every node
+            self.ledger.quota_usage(scope)
         telemetry = self.telemetry
         before = (telemetry.problem, telemetry.warnings)
         telemetry.refresh()
@@ -131,8 +130,11 @@ class Feed:
             else:
                 log.info("Prometheus answers")
 
-    def _follow_quotas(self) -> None:
-        """Lists them first, so that a restart opens no window in which pins go uncharged."""
+    def _follow_quotas_and_holds(self) -> None:
+        """Lists them first, so that a restart opens no window in which they are ignored."""
         if not self._quotas.try_load(self._kube):
             log.warning("pins are not held to any quota until gpupin may list resourcequotas")
-        Watch(self._kube, self._quotas).start()
+        holds = self.published_holds.table()
+        holds.try_load(self._kube)
+        for watch in (Watch(self._kube, self._quotas), Watch(self._kube, holds)):
+            watch.start()

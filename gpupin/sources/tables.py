@@ -5,17 +5,17 @@ import time
 from msgspec.structs import replace
 
 from gpupin.errors import GpupinError
-from gpupin.model.device_list import MAX_POD_CHARACTERS, TOO_MUCH
-from gpupin.model.directory import Directory
-from gpupin.model.ledger import Ledger
-from gpupin.model.pods import Pod
-from gpupin.model.requests import ContainerGpus, Demand
-from gpupin.model.suspects import note_suspect, unaccounted_list
+from gpupin.model.cluster.directory import Directory
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.requests import ContainerGpus, Demand
+from gpupin.model.cluster.suspects import Suspect, is_node_tooling, unaccounted_list
+from gpupin.model.formats.device_list import MAX_POD_CHARACTERS, TOO_MUCH
+from gpupin.model.state.ledger import Ledger
 from gpupin.skipped import report_skipped
 from gpupin.sources import dra
-from gpupin.sources.nodes import NODES, WireNode
-from gpupin.sources.pods import PODS, UNFINISHED, WirePod
-from gpupin.sources.watch import Outline, Table
+from gpupin.sources.kube.watch import Outline, Table
+from gpupin.sources.objects.nodes import NODES, WireNode
+from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod
 
 
 def nodes(directory: Directory, *, with_labels: bool = False) -> Table[WireNode]:
@@ -54,7 +54,6 @@ def _container_gpus(pod: WirePod, ledger: Ledger) -> list[ContainerGpus]:
 def pods(ledger: Ledger, path: str = PODS) -> Table[WirePod]:
     def drop(uid: str) -> None:
         ledger.drop_pod(uid, time.time())
-        ledger.suspects.pop(uid, None)
 
     def put(pod: WirePod) -> None:
         containers = [] if pod.finished else _container_gpus(pod, ledger)
@@ -64,13 +63,15 @@ def pods(ledger: Ledger, path: str = PODS) -> Table[WirePod]:
         else:
             drop(pod.key)
         if pod.spec.node_name and (sees := unaccounted_list(containers)):
-            note_suspect(ledger.suspects, pod.to_model(containers), sees)
+            suspect = Suspect(pod.to_model(containers), sees)
+            if not is_node_tooling(suspect.pod):
+                ledger.put_suspect(suspect)
 
     def put_unreadable(outline: Outline) -> None:
         """A bound pod counts as it was last seen. One that was not seen closes its node."""
         if outline.node:
             metadata, uid = outline.metadata, outline.metadata.uid
-            last_seen = ledger.placed.get(uid) or ledger.pending.get(uid)
+            last_seen = ledger.pod(uid)
             pod = last_seen or Pod(
                 uid, metadata.namespace, metadata.name, Demand(), unreadable=True
             )
@@ -88,4 +89,4 @@ def claims(ledger: Ledger) -> Table[dra.WireClaim]:
         claim = found.to_model()
         ledger.put_claim(claim.uid, claim if claim.devices else None, time.time())
 
-    return Table(dra.CLAIMS, dra.WireClaim, put, drop, ledger.claims.by_uid.keys)
+    return Table(dra.CLAIMS, dra.WireClaim, put, drop, ledger.claims)

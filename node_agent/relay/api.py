@@ -26,11 +26,11 @@ _SCALARS = {str: _Field.TYPE_STRING, bool: _Field.TYPE_BOOL, int: _Field.TYPE_IN
 _pool = descriptor_pool.DescriptorPool()
 
 
-def _message(name: str, /, **fields: Any) -> Any:
-    """A message class. Fields are numbered from 1, in order, and `[kind]` is a repeated one."""
+def _message(name: str, /, **fields: tuple[int, Any]) -> Any:
+    """A message class. Each field is its number and its kind, and `[kind]` is a repeated one."""
     file = descriptor_pb2.FileDescriptorProto(name=name, syntax="proto3")
     message = file.message_type.add(name=name)
-    for number, (field_name, kind) in enumerate(fields.items(), start=1):
+    for field_name, (number, kind) in fields.items():
         field = message.field.add(name=field_name, number=number, label=_Field.LABEL_OPTIONAL)
         if isinstance(kind, list):
             field.label, kind = _Field.LABEL_REPEATED, kind[0]
@@ -43,23 +43,31 @@ def _message(name: str, /, **fields: Any) -> Any:
     return message_factory.GetMessageClass(_pool.FindMessageTypeByName(name))
 
 
-Options = _message("Options", pre_start_required=bool, get_preferred_allocation_available=bool)
-RegisterRequest = _message(
-    "RegisterRequest", version=str, endpoint=str, resource_name=str, options=Options
+# The numbers are those of k8s.io/kubelet, in pkg/apis/deviceplugin/v1beta1/api.proto...
+Options = _message(
+    "Options", pre_start_required=(1, bool), get_preferred_allocation_available=(2, bool)
 )
-Device = _message("Device", id=str, health=str, topology=_message("Topology"))
-DeviceList = _message("DeviceList", devices=[Device])
-Choice = _message("Choice", available=[str], must_include=[str], size=int)
-PreferenceRequest = _message("PreferenceRequest", containers=[Choice])
-DeviceIds = _message("DeviceIds", ids=[str])
+RegisterRequest = _message(
+    "RegisterRequest",
+    version=(1, str),
+    endpoint=(2, str),
+    resource_name=(3, str),
+    options=(4, Options),
+)
+Device = _message("Device", id=(1, str), health=(2, str), topology=(3, _message("Topology")))
+DeviceList = _message("DeviceList", devices=(1, [Device]))
+Choice = _message("Choice", available=(1, [str]), must_include=(2, [str]), size=(3, int))
+PreferenceRequest = _message("PreferenceRequest", containers=(1, [Choice]))
+DeviceIds = _message("DeviceIds", ids=(1, [str]))
 # Both GetPreferredAllocation's response and Allocate's request.
-Allocation = _message("Allocation", containers=[DeviceIds])
+Allocation = _message("Allocation", containers=(1, [DeviceIds]))
 
-ResourceDevices = _message("ResourceDevices", resource_name=str, ids=[str])
-Container = _message("Container", name=str, devices=[ResourceDevices])
-Pod = _message("Pod", name=str, namespace=str, containers=[Container])
-PodList = _message("PodList", pods=[Pod])
-Allocatable = _message("Allocatable", devices=[ResourceDevices])
+# ...and in pkg/apis/podresources/v1/api.proto.
+ResourceDevices = _message("ResourceDevices", resource_name=(1, str), ids=(2, [str]))
+Container = _message("Container", name=(1, str), devices=(2, [ResourceDevices]))
+Pod = _message("Pod", name=(1, str), namespace=(2, str), containers=(3, [Container]))
+PodList = _message("PodList", pods=(1, [Pod]))
+Allocatable = _message("Allocatable", devices=(1, [ResourceDevices]))
 
 
 def connect(socket: Path) -> grpc.Channel:

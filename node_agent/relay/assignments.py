@@ -9,19 +9,19 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 
-from gpupin.model.assigned import AssignedContainer
+from gpupin.model.formats.stored_assignment import AssignedContainer
 from node_agent.relay.holders import BoundPod, Holders, Replica
 
 
 class Promise(Struct, frozen=True):
-    """Any one replica of a device."""
+    """A claim of an assigned pod to any one replica of a device."""
 
     uuid: str
     binding: bool
     is_next: bool = False  # it is for the container that the kubelet is serving
 
 
-class Assignments:
+class PendingAssignments:
     def __init__(self, holders: Holders) -> None:
         self._holders = holders
 
@@ -64,7 +64,7 @@ class Assignments:
         return [replica for replica in replicas if spare[replica.uuid] < 0]
 
     def _outstanding(self, pod: BoundPod, resource: str) -> list[Promise]:
-        """In the order in which the kubelet will ask for them."""
+        """The promises that are still open, in the order in which the kubelet will ask."""
         containers, held = _containers(pod, resource), self._holders.held_by(pod, resource)
         if not (pod.assigned and _reuses_devices(containers)):
             promises = [Promise(u, each.binding) for each in containers for u in each.devices]
@@ -85,5 +85,5 @@ def _containers(pod: BoundPod, resource: str) -> list[AssignedContainer]:
 
 
 def _reuses_devices(containers: Collection[AssignedContainer]) -> bool:
-    """The kubelet passes an init container's devices on to later ones, and does not ask first."""
+    """Whether the kubelet will pass an init container's devices on, which it does unasked."""
     return any(container.init for container in containers)

@@ -2,18 +2,18 @@
 
 import logging
 import time
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from gpupin.model import assigned, keys
-from gpupin.model.relay_status import unknown_mode
-from gpupin.sources.kube import Kube
-from gpupin.sources.nodes import NODES, WireNode
-from gpupin.sources.pods import PODS, UNFINISHED, Status, WirePod
-from gpupin.sources.watch import Table, Watch
-from node_agent.relay.fence import Fence, Restrictions
+from gpupin.model.cluster.resource_names import ResourceNames
+from gpupin.model.formats import keys, stored_assignment
+from gpupin.model.formats.relay_status import unknown_mode
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects.nodes import NODES, WireNode
+from gpupin.sources.objects.pods import PODS, UNFINISHED, Status, WirePod
+from node_agent.relay.fence import Fence
 from node_agent.relay.holders import BoundPod
 from node_agent.relay.shared import SharedFence
 
@@ -34,7 +34,7 @@ class NodePod(WirePod):
 
 
 def bound_pod(pod: WirePod, *, admitted: bool) -> BoundPod:
-    demand = pod.demand(lambda resource: resource.startswith(keys.NVIDIA_RESOURCES))
+    demand = pod.demand(ResourceNames().may_be_gpu)
     return BoundPod(
         pod.key,
         f"{pod.metadata.namespace}/{pod.metadata.name}",
@@ -42,24 +42,7 @@ def bound_pod(pod: WirePod, *, admitted: bool) -> BoundPod:
         dict(demand.limits),
         limits_are_for_pins=not demand.requested,
         admitted=admitted,
-        assigned=assigned.decode(pod.annotations.get(assigned.ANNOTATION)),
-    )
-
-
-def restrictions_of(wire: WireNode) -> Restrictions:
-    node = wire.to_model()
-
-    def with_slices(uuids: Iterable[str]) -> set[str]:
-        named = set(uuids)
-        return named | {uuid for uuid, device in node.devices.items() if device.parent in named}
-
-    devices, recoveries = node.devices.values(), node.recoveries
-    return Restrictions(
-        cordoned=with_slices(node.cordoned),
-        reserved=with_slices(node.reserved),
-        lost={device.uuid for device in devices if device.lost},
-        sick={device.uuid for device in devices if node.health_of(device).is_sick},
-        recovered={(d.uuid, recoveries[d.card].at) for d in devices if d.card in recoveries},
+        assigned=stored_assignment.decode(pod.annotations.get(stored_assignment.ANNOTATION)),
     )
 
 
@@ -67,6 +50,7 @@ class Cluster:
     def __init__(self, kube: Kube, node_name: str, shared: SharedFence) -> None:
         self.status_is_published = False  # by this process; an earlier one's may be out of date
         self.label_problem: str | None = None
+        self.gpus_must_be_left_alone = False
         self._kube, self._node_name, self._shared = kube, node_name, shared
         self._annotation: str | None = None
         self._agent_ips: dict[str, str] = {}
@@ -121,9 +105,10 @@ class Cluster:
         if problem and problem != self.label_problem:
             log.warning("%s", problem)
         self.label_problem = problem
+        self.gpus_must_be_left_alone = keys.gpus_must_be_left_alone(node.labels)
         with self._shared.edit() as fence:
             fence.wanted_mode = keys.FENCE_MODE if problem else mode
-            fence.restrict(restrictions_of(node))
+            fence.put_node(node.to_model())
             self._annotation = node.annotations.get(keys.RELAY_STATUS)
         self._loaded.add(NODES)
 

@@ -11,24 +11,27 @@ import grpc
 from prometheus_client import Counter
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from node_agent.relay import admission, api
 from node_agent.relay.fence import Fence
 from node_agent.relay.holders import BoundPod, Replica
 from node_agent.relay.kubelet import Kubelet
+from node_agent.relay.outside_use import WIND_DOWN_SECONDS
 from node_agent.relay.plugin import RESTART_SECONDS, Plugin
 from node_agent.relay.shared import SharedFence
 
 log = logging.getLogger(__name__)
 
-# The kubelet can hear of a pod before the relay does, and lists a pod that it has just rejected.
+# How long to wait until it is clear which pod is being admitted. The kubelet can hear of a pod
+# before the relay does, and it still lists a pod that it has just rejected.
 IDENTIFY_SECONDS = 0.5
 # Longer for a pod that may have an assignment, since that one is refused if it stays unknown.
 IDENTIFY_ASSIGNED_SECONDS = 5
-# Each pin that the plugin delivers takes one. A node has at most 16 GPUs of 7 slices.
+# The units of `gpupin.io/relay` on a node. Each pin that the plugin delivers takes one, and a node
+# has at most 16 GPUs of 7 slices.
 MARKER_UNITS = 256
 STREAM_CHECK_SECONDS = 1
-# The kubelet takes in a report in 0.2 s.
+# After this long, a report that the kubelet has not acted on counts as ignored. It takes 0.2 s.
 IGNORED_SECONDS = 10
 
 
@@ -97,7 +100,8 @@ class Endpoint(ABC):
 
 
 class Marker(Endpoint):
-    """A dead relay cannot take back its annotation, but the kubelet takes this off the Node.
+    """The resource `gpupin.io/relay`, which shows that the relay is alive. A dead relay cannot take
+    back its annotation, but the kubelet takes this resource off the Node.
 
     A pin that the plugin delivers has a limit on it, and so is admitted only through the relay.
     """
@@ -119,7 +123,7 @@ class Marker(Endpoint):
         return [api.Device(id=f"relay-{unit}", health=health) for unit in range(MARKER_UNITS)]
 
     def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        """An empty item for each container."""
+        """Gives each container nothing, or fails the pod if the plugin bypasses the relay."""
         # For some seconds, a plugin that bypasses the relay looks like one that restarts.
         self._shared.wait_for(lambda fence: self._is_ready() or not self.healthy, RESTART_SECONDS)
         if not self._is_ready():
@@ -204,16 +208,20 @@ class Relayed(Endpoint):
         containers = api.Allocation.FromString(request).containers
         replicas = [Replica(self.resource, id) for container in containers for id in container.ids]
         pod = self._pod_being_admitted(reused=replicas)
+        # Only a pod that has not come through the extender can be here before the device is free.
+        self._shared.wait_for(
+            lambda fence: not any(map(fence.is_winding_down, replicas)), WIND_DOWN_SECONDS + 1
+        )
         with self._shared.edit() as fence:
-            refusal = admission.allocate(fence, replicas, pod, time.monotonic())
-        if refusal:
-            self._refusals.labels(refusal.reason).inc()
-            log.warning("refused %s: %s", pod.ref if pod else "a pod", refusal.message)
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpupin: {refusal.message}")
+            denial = admission.allocate(fence, replicas, pod, time.monotonic())
+        if denial:
+            self._refusals.labels(denial.reason).inc()
+            log.warning("refused %s: %s", pod.ref if pod else "a pod", denial.message)
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpupin: {denial.message}")
         return self._forward("Allocate", request, context)
 
     def _pod_being_admitted(self, reused: list[Replica] | None = None) -> BoundPod | None:
-        """Once the relay has seen this pod, it has seen every pin that was bound before it."""
+        """Wait for the watch to show the pod. By then it has also shown every earlier pin."""
         with self._shared.edit() as fence, contextlib.suppress(GpupinError):
             self._kubelet.update_holders(fence)
         is_patient = self._shared.read(lambda fence: fence.expects_assignments)

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
-from gpupin.model.assigned import Assigned
+from gpupin.model.formats.stored_assignment import StoredAssignment
 
-# Far longer than a pod takes to reach the relay's watch.
+# How long an Allocate call waits to be matched to a pod: far longer than the watch needs.
 MATCH_SECONDS = 30
 
 
@@ -25,6 +25,10 @@ class Replica(Struct, frozen=True, order=True):
     def uuid(self) -> str:
         return self.id.partition("::")[0]
 
+    @property
+    def is_time_sliced(self) -> bool:
+        return "::" in self.id
+
 
 class BoundPod(Struct, frozen=True):
     uid: str
@@ -33,7 +37,7 @@ class BoundPod(Struct, frozen=True):
     limits: Mapping[str, int] = {}  # the most that its containers hold at once
     limits_are_for_pins: bool = False  # only containers that pin have a limit
     admitted: bool = False
-    assigned: Assigned | None = None
+    assigned: StoredAssignment | None = None
 
     def has_limit_for(self, replica: Replica) -> bool:
         """Whether it pins the device, and its limit is sure to be meant for that."""
@@ -63,7 +67,7 @@ class Holders:
     def held(self) -> dict[Replica, str | None]:
         """Each held replica, with its pod's UID if that is known."""
         unmatched = {replica: None for call in self._unmatched for replica in call.replicas}
-        return {replica: holder.uid for replica, holder in self.known.items()} | unmatched
+        return {r: by.uid for r, by in self.known.items() if not self._has_ended(by)} | unmatched
 
     def held_by(self, pod: BoundPod, resource: str) -> list[Replica]:
         return [r for r, by in self.known.items() if by.uid == pod.uid and r.resource == resource]
@@ -76,6 +80,7 @@ class Holders:
         """
         own = pod.ref if pod else None
         listed = {r for ref, replicas in self._listing.items() if ref != own for r in replicas}
+        listed -= {replica for replica, holder in self.known.items() if self._has_ended(holder)}
         return listed | {
             replica
             for replica, holder in self.known.items()
@@ -83,8 +88,8 @@ class Holders:
         }
 
     def may_be_in_use(self, replica: Replica) -> bool:
-        """A pod that is listed with no device may have GPUs in its init container alone.
-        But before 1.34 the kubelet lists a pod that has ended in just the same way."""
+        """Whether the replica's last holder is still listed, though with no device. That pod may
+        have GPUs in its init container alone. Before 1.34, it may also have ended."""
         holder = self.known.get(replica)
         return bool(holder and holder.uid in self.pods and holder.ref in self._listing)
 
@@ -95,9 +100,10 @@ class Holders:
         return max(0, pod.limits[resource] - len(self.held_by(pod, resource)))
 
     def being_admitted(self, resource: str, replicas: Iterable[Replica] = ()) -> BoundPod | None:
-        """The kubelet admits one pod at a time, and lists it from the moment that it starts to.
+        """The pod that the kubelet is admitting, if that is clear. It admits one pod at a time,
+        and lists that pod from the start.
 
-        `replicas` are those that it has picked, which an init container may have had first.
+        `replicas` are those that the kubelet picked, which an init container may have had first.
         """
         owners = {self.known[replica].uid for replica in replicas if replica in self.known}
         reusing = (p for p in self.pods.values() if p.uid in owners and not p.admitted)
@@ -106,8 +112,7 @@ class Holders:
     @property
     def in_flux(self) -> bool:
         """Whether the kubelet's list is about to change."""
-        ended = any(holder.uid not in self.pods for holder in self.known.values())
-        return ended or bool(self._unmatched)
+        return bool(self._unmatched) or any(by.uid is None for by in self.known.values())
 
     def allocated(
         self, replicas: Collection[Replica], now: float, pod: BoundPod | None = None
@@ -136,6 +141,11 @@ class Holders:
         }
         self._match_allocations(in_list, now)
 
+    def _has_ended(self, holder: Holder) -> bool:
+        """The API says so, and not the kubelet's list. Before Kubernetes 1.32, that goes on showing
+        the devices of the pod that it admitted last until it admits another."""
+        return holder.uid is not None and holder.uid not in self.pods
+
     def _note(self, replica: Replica, ref: str, pod: BoundPod | None) -> None:
         before = self.known.get(replica)
         # A StatefulSet's next pod has the same name, and may be bound before the list changes.
@@ -156,12 +166,12 @@ class Holders:
 
     def _candidates(self) -> set[str]:
         admitted = {pod.ref for pod in self.pods.values() if pod.admitted}
-        # Such an entry is still that of the ended pod, and not of its successor with the same name.
+        # If the kubelet lists an ended pod's devices under a name, the entry is still that pod's,
+        # and not that of a new pod with the same name.
         ended = {
             holder.ref
             for replica, holder in self.known.items()
-            if holder.uid and holder.uid not in self.pods
-            if replica in self._listing.get(holder.ref, ())
+            if self._has_ended(holder) and replica in self._listing.get(holder.ref, ())
         }
         return self._listing.keys() - admitted - ended
 

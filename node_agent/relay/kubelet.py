@@ -6,7 +6,7 @@ from pathlib import Path
 import grpc
 
 from gpupin.errors import GpupinError
-from gpupin.model import uuids
+from gpupin.model.formats import uuids
 from node_agent.relay import api
 from node_agent.relay.fence import Fence
 from node_agent.relay.holders import Replica
@@ -18,13 +18,13 @@ RATE_LIMIT_PAUSE_SECONDS = 0.01
 
 
 class Kubelet:
-    def __init__(self, directory: Path) -> None:
-        self.plugins = directory / "device-plugins"
+    def __init__(self, directory: Path, plugins: Path | None = None) -> None:
+        self.plugins = plugins or directory / "device-plugins"
         self._pod_resources = directory / "pod-resources" / "kubelet.sock"
         if not self.plugins.is_dir():
             raise GpupinError(
-                f"{self.plugins} does not exist. Set --kubelet-dir (the chart's relay.kubeletDir) "
-                "to the kubelet's --root-dir."
+                f"{self.plugins} does not exist. Set --device-plugins-dir to the folder that has "
+                "the kubelet's kubelet.sock, which does not move with its --root-dir."
             )
 
     def instance(self) -> tuple[int, int] | None:
@@ -54,9 +54,12 @@ class Kubelet:
             f"{pod.namespace}/{pod.name}": {
                 replica for container in pod.containers for replica in _replicas(container.devices)
             }
-            for pod in api.PodList.FromString(self._ask("List")).pods
+            for pod in self.pods()
         }
         fence.holders.listed(listing, time.monotonic())
+
+    def pods(self) -> list[api.Message]:
+        return list(api.PodList.FromString(self._ask("List")).pods)
 
     def healthy_replicas(self) -> set[Replica]:
         answer = api.Allocatable.FromString(self._ask("GetAllocatableResources"))
@@ -74,6 +77,7 @@ class Kubelet:
                 if not limited or time.monotonic() > deadline:
                     raise GpupinError(
                         f"the kubelet does not answer on {self._pod_resources}: {error.code().name}"
+                        ". Is --kubelet-dir (the chart's relay.kubeletDir) its --root-dir?"
                     ) from error
             time.sleep(RATE_LIMIT_PAUSE_SECONDS)
 

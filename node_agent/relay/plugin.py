@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 RESTART_SECONDS = 15
 RETRY_SECONDS = 0.05
 PROBE_SECONDS = 1
-# A plugin serves a moment before it registers.
+# A plugin starts to serve a moment before it registers. After this long, it is not going to.
 REGISTER_SECONDS = 2
 
 
 class Plugin:
-    """It outlasts the plugin's restarts, each of which ends in a new `connect`."""
+    """One object for all of the plugin's restarts, each of which ends in a new `connect`."""
 
     def __init__(self, resource: str, shared: SharedFence) -> None:
         self.resource = resource

@@ -10,9 +10,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from gpupin.background import repeat
 from gpupin.errors import GpupinError
-from gpupin.sources.kube import Kube
+from gpupin.model.formats.relay_status import GRACE_SECONDS
+from gpupin.sources.kube.client import Kube
 from node_agent.relay.cluster import Cluster
-from node_agent.relay.fence import GRACE_SECONDS, Fence
+from node_agent.relay.fence import Fence
 from node_agent.relay.kubelet import Kubelet
 from node_agent.relay.load import AgentClient
 from node_agent.relay.shared import SharedFence
@@ -30,10 +31,12 @@ MIN_WRITE_INTERVAL_SECONDS = 0.1
 
 
 class Relay:
-    def __init__(self, kube: Kube, node_name: str, kubelet_dir: Path, agent_port: int) -> None:
+    def __init__(
+        self, kube: Kube, node_name: str, kubelet: Kubelet, state_directory: Path, agent_port: int
+    ) -> None:
         self.registry = registry = CollectorRegistry()
-        self._kubelet = Kubelet(kubelet_dir)
-        self._store = Store(kubelet_dir / "gpupin", BOOT_ID.read_text().strip())
+        self._kubelet = kubelet
+        self._store = Store(state_directory, BOOT_ID.read_text().strip())
         self._shared = SharedFence()
         self._cluster = Cluster(kube, node_name, self._shared)
         self._agent = AgentClient(agent_port)
@@ -67,7 +70,7 @@ class Relay:
             time.sleep(IDLE_POLL_SECONDS)
         with contextlib.suppress(GpupinError):  # its loop reports this
             self._ask_agent()
-        repeat(self._ask_agent, AGENT_POLL_SECONDS)
+        repeat(self._ask_agent_when_due, BUSY_POLL_SECONDS)
         repeat(self._sync, BUSY_POLL_SECONDS)
         repeat(self._publish, MIN_WRITE_INTERVAL_SECONDS)
 
@@ -124,7 +127,16 @@ class Relay:
             time.sleep(IDLE_POLL_SECONDS)
             raise
 
+    def _ask_agent_when_due(self) -> None:
+        """At once when a pod has ended, since its devices wait for the answer."""
+        pause = AGENT_POLL_SECONDS - BUSY_POLL_SECONDS
+        self._shared.wait_for(lambda fence: fence.outside_use.winding_down, pause)
+        self._ask_agent()
+
     def _ask_agent(self) -> None:
+        if self._cluster.gpus_must_be_left_alone:
+            return
+        asked_at = time.monotonic()
         try:
             busy = self._agent.busy_devices(self._cluster.agent_ip())
         except GpupinError:
@@ -132,4 +144,4 @@ class Relay:
             raise
         self._agent_up.set(1)
         with self._shared.edit() as fence:
-            fence.outside_use.read(busy, time.monotonic())
+            fence.outside_use.read(busy, asked_at)

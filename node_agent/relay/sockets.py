@@ -7,7 +7,7 @@ import time
 import grpc
 from prometheus_client import Counter
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from node_agent.relay import api
 from node_agent.relay.endpoints import Marker, Relayed
 from node_agent.relay.kubelet import Kubelet
@@ -33,6 +33,8 @@ class Sockets:
     def in_path(self) -> bool:
         """Whether the kubelet gets the plugin's devices from the relay, or will after a restart."""
         relayed = list(self._relayed.values())
+        if self._shared.read(lambda fence: fence.has_too_many_replicas):
+            return False
         return any(each.watched for each in relayed) and not any(each.bypassed for each in relayed)
 
     @property

@@ -14,11 +14,21 @@ from node_agent.relay.fence import Memory
 log = logging.getLogger(__name__)
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+LOCK = "relay.lock"
 
 
 class _File(msgspec.Struct):
     boot_id: str
     memory: Memory
+
+
+def relay_is_running(directory: Path) -> bool:
+    with (directory / LOCK).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 class Store:
@@ -27,7 +37,7 @@ class Store:
         self._saved: Memory | None = None
         try:
             directory.mkdir(exist_ok=True)
-            self._lock = os.open(directory / "relay.lock", os.O_CREAT | os.O_RDWR, 0o600)
+            self._lock = os.open(directory / LOCK, os.O_CREAT | os.O_RDWR, 0o600)
         except OSError as error:
             cause = f"cannot keep the relay's state in {directory}: {error.strerror}"
             raise GpupinError(f"{cause}. The relay must run as root.") from error

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
-from gpupin.model.relay_status import RelayDevice, RelayStatus
-from gpupin.sources.kube import Json, Kube
-from gpupin.sources.nodes import NODES
-from gpupin.sources.plugin_pods import registers_with_relay
-from gpupin.sources.pods import pods_in
+from gpupin.model.formats import keys
+from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
+from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.objects.nodes import NODES
+from gpupin.sources.objects.plugin_pods import registers_with_relay
+from gpupin.sources.objects.pods import pods_in
 from sandbox.hardware import Machine
 from sandbox.processes import wait_for
 from sandbox.real_node.daemons import Daemon

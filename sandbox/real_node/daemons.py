@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from gpupin.background import spawn
-from gpupin.model import keys
-from gpupin.sources.kube import SERVICE_ACCOUNT
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import SERVICE_ACCOUNT
 from sandbox.control_plane import ControlPlane
 from sandbox.processes import Process
 from sandbox.real_node.driver import Driver
 from sandbox.real_node.runtime import Container
 from sandbox.runtime import on_pod_address
 
-Daemon = Literal["agent", "relay", "plugin"]
+Daemon = Literal["agent", "relay", "relay-limit", "plugin"]
 BY_CONTAINER_NAME: dict[str, Daemon] = {
     "agent": "agent",
     "relay": "relay",
+    "relay-limit": "relay-limit",
     "nvidia-device-plugin": "plugin",
 }
 
@@ -33,7 +34,7 @@ class Daemons:
     ) -> None:
         gpupin = (sys.executable, "-m", "gpupin_cli")
         plugin = (sys.executable, "-m", "sandbox.real_node.plugin", str(driver.directory))
-        self.commands = {"agent": gpupin, "relay": gpupin, "plugin": plugin}
+        self.commands = {"agent": gpupin, "relay": gpupin, "relay-limit": gpupin, "plugin": plugin}
         self.latest: dict[Daemon, Process] = {}
         # While one is clear, that container's start takes as long as a slow image pull.
         self.may_start = {name: threading.Event() for name in get_args(Daemon)}

@@ -16,6 +16,7 @@ from sandbox.hardware import Machine
 
 LIBRARY = "libnvidia-ml.so.1"
 DEVICES, MACHINE, FAULTS = "devices.tsv", "machine.json", "faults.log"
+NVML_ERROR = "nvml-error"  # among the faults, which are otherwise UUIDs of cards
 
 
 def compile_nvml(directory: Path) -> Path:
@@ -43,10 +44,10 @@ class Driver:
         self._replace(DEVICES, "".join(rows).encode())
         self._replace(MACHINE, msgspec.json.encode(machine))
 
-    def raise_xid(self, uuid: str) -> None:
-        """A fatal error. It is an event: only a plugin that is listening now learns of it."""
+    def raise_fault(self, fault: str) -> None:
+        """It is an event: only a plugin that is listening now learns of it."""
         with (self.directory / FAULTS).open("a") as faults:
-            faults.write(f"{uuid}\n")
+            faults.write(f"{fault}\n")
 
     def _replace(self, name: str, content: bytes) -> None:
         draft = self.directory / f"{name}.draft"

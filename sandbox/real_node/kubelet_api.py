@@ -31,7 +31,14 @@ MESSAGES = {
     "Ids": {"ids": "[]string"},
     "IdsByContainer": {"containers": "[]Ids"},
     "Variable": {"key": "string", "value": "string"},  # on the wire, an entry of a map
-    "Allocation": {"envs": "[]Variable"},
+    "CdiDevice": {"name": "string"},
+    "Allocation": {
+        "envs": "[]Variable",
+        "mounts": "[]Empty",
+        "devices": "[]Empty",
+        "annotations": "[]Variable",
+        "cdi_devices": "[]CdiDevice",
+    },
     "Allocations": {"containers": "[]Allocation"},
     "ResourceDevices": {"resource_name": "string", "ids": "[]string"},
     "ContainerResources": {"name": "string", "devices": "[]ResourceDevices"},

@@ -1,7 +1,7 @@
 """The kubelet's configuration, and the device plugin's DaemonSet."""
 
-from gpupin.model import keys
-from gpupin.sources.kube import Json
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
 from sandbox.programs import KUBERNETES_MINOR
 from sandbox.real_node.runtime import ENDPOINT
 
@@ -37,12 +37,13 @@ def kubelet_configuration() -> Json:
     return configuration
 
 
-def plugin_daemon_set() -> Json:
+def plugin_daemon_set(*, with_cdi: bool) -> Json:
     """With the names that the GPU Operator gives it."""
+    strategy = {"name": "DEVICE_LIST_STRATEGY", "value": "cdi-cri" if with_cdi else "envvar"}
     container = {
         "name": "nvidia-device-plugin",
         "image": "nvcr.io/nvidia/k8s-device-plugin:v0.20.0",
-        "env": [{"name": keys.VISIBLE_DEVICES, "value": "all"}],
+        "env": [{"name": keys.VISIBLE_DEVICES, "value": "all"}, strategy],
         "volumeMounts": [{"name": "device-plugin", "mountPath": PLUGIN_SOCKETS}],
     }
     spec = {

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,24 +16,27 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpupin.background import repeat
 from gpupin.errors import GpupinError
-from gpupin.model import keys
-from gpupin.sources.kube import Json
-from gpupin.sources.nodes import NODES
+from gpupin.model.cluster.resource_names import is_default_gpu_name
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.nodes import NODES
+from sandbox import default_scheduler
 from sandbox.cluster import Sandbox
 from sandbox.hardware import Machine
 from sandbox.processes import Process, fetch
 from sandbox.real_node import manifests
 from sandbox.real_node.daemons import BY_CONTAINER_NAME, Daemon, Daemons
-from sandbox.real_node.driver import Driver
+from sandbox.real_node.driver import NVML_ERROR, Driver
 from sandbox.real_node.isolation import new_boot_id, require_isolation
 from sandbox.real_node.kubelet_api import call, decode
 from sandbox.real_node.runtime import Container, Runtime
 from sandbox.release import NAMESPACE
 from sandbox.telemetry import Activity, exposition
 
-POD_RESOURCES = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+ON_DEMAND_CDI_KIND = "runtime.nvidia.com/gpu="
 BUSY_PERCENT = 80
-DRIVER_REFRESH_SECONDS = 0.2
+DRIVER_REFRESH_SECONDS = 0.1
+LOAD_LAG_SECONDS = 1  # NVML's figure for use is an average over up to this long
 
 
 @dataclass(frozen=True)
@@ -64,22 +68,28 @@ class RealNode:
         self.daemons = Daemons(sandbox.plane, self._driver, lambda *end: self._runtime.exit(*end))
         self._runtime: Runtime = Runtime(self.daemons.start, self.daemons.stop)
         self._kubelet: Process | None = None
+        self._root_dir, self._with_cdi = "/var/lib/kubelet", False
         repeat(self._update_driver, DRIVER_REFRESH_SECONDS)
         sandbox.exporter.render = lambda: exposition([self._machine], self._activity())
 
-    def boot(self, kubelet_settings: Json) -> None:
-        """Start the kubelet and the device plugin, as on a node that has no gpupin."""
+    def boot(self, kubelet_settings: Json, root_dir: str = "", *, with_cdi: bool = False) -> None:
+        """Start the kubelet and the device plugin, as on a node that has no gpupin. `with_cdi`
+        sets plugin and runtime up as the GPU Operator does from 25.10 on."""
+        self._root_dir, self._with_cdi = root_dir or self._root_dir, with_cdi
+        if with_cdi:
+            nvidia = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
+            self._sandbox.kube.create("/apis/node.k8s.io/v1/runtimeclasses", nvidia)
         self.start_kubelet(kubelet_settings)
         self._sandbox.namespace(manifests.PLUGIN_NAMESPACE)
         daemon_sets = f"/apis/apps/v1/namespaces/{manifests.PLUGIN_NAMESPACE}/daemonsets"
-        self._sandbox.kube.create(daemon_sets, manifests.plugin_daemon_set())
+        self._sandbox.kube.create(daemon_sets, manifests.plugin_daemon_set(with_cdi=with_cdi))
         self.set_hardware(self._machine)
 
     # What the kubelet and the runtime know
 
     def healthy_devices(self) -> dict[str, set[str]]:
         """The kubelet's own list of device IDs, by resource. The Node object lags behind it."""
-        answer = _ask_kubelet("GetAllocatableResources")
+        answer = self._ask_kubelet("GetAllocatableResources")
         found: dict[str, set[str]] = {}
         for devices in decode("Allocatable", answer).devices:
             found.setdefault(devices.resource_name, set()).update(devices.ids)
@@ -89,16 +99,28 @@ class RealNode:
         """The pod's GPUs in the pod-resources list, from which dcgm-exporter names pods."""
         return {
             device_id
-            for each in decode("PodResourcesList", _ask_kubelet("List")).pods
+            for each in decode("PodResourcesList", self._ask_kubelet("List")).pods
             if (each.namespace, each.name) == (namespace, pod)
             for container in each.containers
             for devices in container.devices
-            if keys.is_gpu_resource(devices.resource_name)
+            if is_default_gpu_name(devices.resource_name)
             for device_id in devices.ids
         }
 
     def runs(self) -> list[Run]:
-        return [_as_run(container) for container in self._workloads()]
+        return [_as_run(each, with_cdi=self._with_cdi) for each in self._workloads()]
+
+    def crash_containers(self, namespace: str, pod: str) -> None:
+        for container, run in zip(self._workloads(), self.runs(), strict=False):
+            if (run.namespace, run.pod) == (namespace, pod):
+                self._runtime.exit(container, 1)
+
+    def _ask_kubelet(self, method: str) -> bytes:
+        socket = Path(self._root_dir, "pod-resources", "kubelet.sock")
+        try:
+            return call(socket, f"/v1.PodResourcesLister/{method}", b"", timeout=5)
+        except grpc.RpcError as error:
+            raise GpupinError(f"the kubelet does not answer: {error.code()}") from error
 
     def _workloads(self) -> list[Container]:
         started = list(self._runtime.history)
@@ -119,11 +141,15 @@ class RealNode:
         self._update_driver()
 
     def raise_xid(self, uuid: str) -> None:
-        self._driver.raise_xid(uuid)
+        self._driver.raise_fault(uuid)
+
+    def raise_nvml_error(self) -> None:
+        """In the plugin's wait for events."""
+        self._driver.raise_fault(NVML_ERROR)
 
     def _activity(self) -> dict[str, Activity]:
         """A running container keeps its devices busy."""
-        running = (_as_run(each) for each in self._workloads() if each.running)
+        running = (run for run in self.runs() if run.ended > time.time() - LOAD_LAG_SECONDS)
         busy = [*self._outside_use, *(uuid for run in running for uuid in run.devices)]
         return dict.fromkeys(busy, Activity(BUSY_PERCENT))
 
@@ -146,6 +172,7 @@ class RealNode:
             f"--kubeconfig={self._sandbox.plane.kubeconfig}",
             f"--hostname-override={self._machine.name}",
             "--node-ip=127.0.0.1",
+            f"--root-dir={self._root_dir}",
         )
         self._kubelet = Process(command, directory / "kubelet.log")
         node = f"{NODES}/{self._machine.name}"
@@ -212,11 +239,19 @@ class RealNode:
 
     def helm_install(self, values: Json) -> None:
         """Or upgrade. It returns when all of gpupin's pods are up to date and ready."""
+        by_default_scheduler, tls = (
+            values.get("routing") == "default-scheduler",
+            Path.home() / "tls",
+        )
+        if by_default_scheduler:
+            default_scheduler.make_certificate(self._sandbox, tls)
         self._sandbox.release.install(values, wait=False)
         workloads = ("deployments,daemonsets", f"--namespace={NAMESPACE}")
         rollout = self._sandbox.run("kubectl", "rollout", "status", *workloads, "--timeout=100s")
         if rollout.returncode:
             raise GpupinError(f"gpupin's pods are not ready: {rollout.stdout}{rollout.stderr}")
+        if by_default_scheduler:
+            default_scheduler.call_the_extender(self._sandbox, tls)
 
     def helm_uninstall(self) -> None:
         self._sandbox.release.uninstall()
@@ -225,18 +260,22 @@ class RealNode:
         return self._sandbox.run(sys.executable, "-m", "gpupin_cli", *arguments)
 
 
-def _ask_kubelet(method: str) -> bytes:
-    try:
-        return call(POD_RESOURCES, f"/v1.PodResourcesLister/{method}", b"", timeout=5)
-    except grpc.RpcError as error:
-        raise GpupinError(f"the kubelet does not answer: {error.code()}") from error
+def _devices_of(container: Container, *, with_cdi: bool) -> list[str]:
+    if not with_cdi:
+        # The plugin's value comes first and the pod's own last. Which one counts depends on how
+        # NVIDIA's runtime is set up, so the container is taken to have the devices of both.
+        values = (each.value for each in container.config.envs if each.key == keys.VISIBLE_DEVICES)
+        return ",".join(values).split(",")
+    if from_plugin := container.config.CDI_devices:  # these set the variable to `void`
+        return [each.name.partition("=")[2] for each in from_plugin]
+    # Only NVIDIA's runtime reads the variable, and it cannot resolve a bare UUID.
+    is_read = container.pod.runtime_handler == "nvidia"
+    names = container.env.get(keys.VISIBLE_DEVICES, "").split(",") if is_read else []
+    return [name.partition("=")[2] for name in names if name.startswith(ON_DEMAND_CDI_KIND)]
 
 
-def _as_run(container: Container) -> Run:
-    # The plugin's value comes first and the pod's own last. Which one counts depends on how
-    # NVIDIA's runtime is set up, so the container is taken to have the devices of both.
-    values = (each.value for each in container.config.envs if each.key == keys.VISIBLE_DEVICES)
-    devices = dict.fromkeys(",".join(values).split(","))
+def _as_run(container: Container, *, with_cdi: bool) -> Run:
+    devices = dict.fromkeys(_devices_of(container, with_cdi=with_cdi))
     return Run(
         namespace=container.pod.config.metadata.namespace,
         pod=container.pod.config.metadata.name,

@@ -3,6 +3,7 @@
 python -m sandbox.real_node.plugin DRIVER_DIRECTORY
 """
 
+import itertools
 import logging
 import os
 import queue
@@ -10,7 +11,7 @@ import signal
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -19,15 +20,16 @@ from typing import Any
 import grpc
 import msgspec
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.hardware import Machine
-from sandbox.real_node.driver import FAULTS, MACHINE
+from sandbox.real_node.driver import FAULTS, MACHINE, NVML_ERROR
 from sandbox.real_node.isolation import NUMA_NODES
 from sandbox.real_node.kubelet_api import call, decode, encode
 
 log = logging.getLogger("plugin")
 
 SOCKETS = Path("/var/lib/kubelet/device-plugins")
+CDI_KIND = "k8s.device-plugin.nvidia.com/gpu="
 OPTIONS = {"get_preferred_allocation_available": True}
 # Both as in the real plugin.
 DIAL_SECONDS = 5
@@ -86,10 +88,14 @@ class Server:
         call(kubelet, "/v1beta1.Registration/Register", request, DIAL_SECONDS)
         log.info("registered %s at %s", self._resource, kubelet)
 
-    def report_fault(self, uuid: str) -> None:
-        """The real plugin marks just one replica of a time-sliced GPU."""
-        if replicas := [each for each in self._numa_nodes if uuid_of(each) == uuid]:
-            self._faults.put(replicas[-1])
+    def report_xid(self, card: Collection[str]) -> None:
+        """The real plugin marks just one of a card's slices, or of its replicas."""
+        if affected := [each for each in self._numa_nodes if uuid_of(each) in card]:
+            self._faults.put(affected[-1])
+
+    def report_nvml_error(self) -> None:
+        for device_id in self._numa_nodes:
+            self._faults.put(device_id)
 
     def _list_and_watch(self, request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         yield self._devices()
@@ -129,8 +135,12 @@ class Server:
         for container in decode("IdsByContainer", request).containers:
             if unknown := set(container.ids) - self._numa_nodes.keys():
                 context.abort(grpc.StatusCode.UNKNOWN, f"unknown devices: {unknown}")
-            uuids = ",".join(dict.fromkeys(map(uuid_of, container.ids)))
-            containers.append({"envs": [{"key": keys.VISIBLE_DEVICES, "value": uuids}]})
+            uuids = dict.fromkeys(map(uuid_of, container.ids))
+            if "cdi" in os.environ.get("DEVICE_LIST_STRATEGY", ""):
+                containers.append({"cdi_devices": [{"name": CDI_KIND + uuid} for uuid in uuids]})
+            else:
+                variable = {"key": keys.VISIBLE_DEVICES, "value": ",".join(uuids)}
+                containers.append({"envs": [variable]})
         return encode("Allocations", containers=containers)
 
 
@@ -161,9 +171,11 @@ def serve_until_restart(driver: Path, kubelet: Path) -> None:
             servers.append(server)
             stack.callback(server.stop)
         while identity(kubelet) in (known_socket, None) and time.monotonic() < retry_at:
-            for uuid in faults.read().split():
-                for server in servers:
-                    server.report_fault(uuid)
+            for fault, server in itertools.product(faults.read().split(), servers):
+                if fault == NVML_ERROR:
+                    server.report_nvml_error()
+                else:
+                    server.report_xid(next(g.uuids() for g in machine.gpus if g.uuid == fault))
             time.sleep(POLL_SECONDS)
 
 

@@ -1,6 +1,7 @@
 """A stand-in container runtime. It starts nothing, and keeps a record of what it was told.
 
-A container "runs" until it is stopped. One whose command is `sleep N` exits after N seconds.
+A container "runs" until it is stopped. One whose command is `sleep N` exits after N seconds, and
+one with the variable SECONDS_TO_STOP takes so long to stop, or its whole grace period.
 """
 
 import threading
@@ -24,6 +25,7 @@ KILLED = 137
 class PodSandbox:
     config: Any
     ip: str
+    runtime_handler: str
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     created_at: int = field(default_factory=time.time_ns)
     ready: bool = True
@@ -124,7 +126,7 @@ class Runtime(cri_grpc.RuntimeServiceServicer, cri_grpc.ImageServiceServicer):  
 
     def RunPodSandbox(self, request: Any, context: Any) -> Any:
         with self._lock:
-            pod = PodSandbox(request.config, next(self._addresses))
+            pod = PodSandbox(request.config, next(self._addresses), request.runtime_handler)
         self.pods[pod.id] = pod
         return cri.RunPodSandboxResponse(pod_sandbox_id=pod.id)
 
@@ -163,6 +165,8 @@ class Runtime(cri_grpc.RuntimeServiceServicer, cri_grpc.ImageServiceServicer):  
     def StopContainer(self, request: Any, context: Any) -> Any:
         if container := self.containers.get(request.container_id):
             self._on_stop(container, request.timeout)
+            if container.running:
+                time.sleep(min(request.timeout, float(container.env.get("SECONDS_TO_STOP", 0))))
             self.exit(container, 0)
         return cri.StopContainerResponse()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from gpupin.errors import GpupinError
-from gpupin.sources.kube import Json, Kube
+from gpupin.sources.kube.client import Json, Kube
 from sandbox.namespace import Namespace
 from sandbox.pods import waits_because
 from sandbox.processes import wait_for

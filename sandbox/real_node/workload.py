@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpupin.model import keys
-from gpupin.sources.kube import Json
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
 from sandbox.pods import container, pod
 
 

@@ -3,7 +3,7 @@
 import jsonpatch
 from msgspec.structs import replace
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings
 from sandbox.hardware import H100, Machine
 from tests.builders import gpus, node_of, slice_of

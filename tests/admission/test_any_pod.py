@@ -6,8 +6,8 @@ import jsonpatch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpupin.model import keys
-from gpupin.model.selector_annotations import MODEL
+from gpupin.model.cluster.selector_annotations import MODEL
+from gpupin.model.formats import keys
 from gpupin.settings import Injection, Mixing, Routing
 from sandbox.pods import container
 from tests.admission.admit import (

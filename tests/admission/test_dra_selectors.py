@@ -6,11 +6,11 @@ import msgspec
 import pytest
 
 from claim_controller.controller import needs_of
-from gpupin.model import keys
-from gpupin.model.selector_annotations import EXCLUDE, HAMI_NUMA_BIND, MODEL, NVLINK, ONE_OF
+from gpupin.model.cluster.selector_annotations import EXCLUDE, HAMI_NUMA_BIND, MODEL, NVLINK, ONE_OF
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings, Injection, Routing
 from gpupin.sources import dra
-from gpupin.sources.pods import WirePod
+from gpupin.sources.objects.pods import WirePod
 from sandbox.hardware import A100, H100, L4, Machine, device_uuid
 from sandbox.pods import container, pod
 from tests.admission import admit

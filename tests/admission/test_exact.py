@@ -3,8 +3,8 @@
 import jsonpatch
 import pytest
 
-from gpupin.model import keys
-from gpupin.model.assigned import ANNOTATION as ASSIGNED
+from gpupin.model.formats import keys
+from gpupin.model.formats.stored_assignment import ANNOTATION as ASSIGNED
 from gpupin.settings import Injection, Routing
 from sandbox.hardware import A100, H100, L4, Machine
 from sandbox.pods import container, pod
@@ -92,7 +92,10 @@ def test_a_copied_pod_loses_its_assignment_and_what_the_webhook_added(own_limit,
     copy["metadata"].setdefault("annotations", {})[ASSIGNED] = "{}"
     copy["spec"]["containers"][0]["env"][0]["value"] = PLAIN.uuids[0]
     stored = admitted(copy)
-    assert (limits(stored), stored["metadata"].get("annotations")) == ([left], None)
+    assert (limits(stored), list(stored["metadata"]["annotations"])) == (
+        [left],
+        [keys.SCALE_UP_DELAY],
+    )
 
 
 def test_a_copy_that_pins_more_gets_a_larger_limit():

@@ -5,10 +5,10 @@ import tracemalloc
 import msgspec
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import Injection
 from gpupin.sources import tables
-from gpupin.sources.pods import WirePod
+from gpupin.sources.objects.pods import WirePod
 from sandbox.pods import container, pod
 from tests.admission.admit import INDEX, A, admitted, env, expression, required, verdict
 from tests.builders import World, gpus

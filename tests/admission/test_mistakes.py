@@ -2,18 +2,20 @@
 
 import pytest
 
-from gpupin.model import keys
-from gpupin.model.assigned import ANNOTATION as ASSIGNED
+from gpupin.model.formats import keys
+from gpupin.model.formats.stored_assignment import ANNOTATION as ASSIGNED
 from gpupin.settings import AdmissionSettings, Routing
 from sandbox.pods import container, pod
 from tests.admission import admit
 from tests.admission.admit import INDEX, ONE, A, admitted, verdict
 from tests.admission.test_changes import workload
 from tests.builders import node_of
+from tests.commands import canned
 from webhook.admission import Namespace
 from webhook.decide import decide
 from webhook.nearest import DeviceIndex
 from webhook.spelling import namespace_typos
+from webhook.workloads import decide_workload
 
 
 def test_a_privileged_pin_sees_every_gpu():
@@ -95,3 +97,28 @@ def test_so_does_a_namespaces_label(key, value, meant):
 
 def test_valid_labels_are_no_typos():
     assert not any(namespace_typos({keys.MODE: "warn", keys.PINS_LABEL: "deny", "team": "a"}))
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "words"),
+    [
+        ("gpupin.io/exclude", "H1000", '"H1000", which matches no GPU. The nearest are: NVIDIA H1'),
+        ("gpupin.io/model", "A100, L40", '"L40", which matches no GPU'),
+        ("nvidia.com/nouse-gputype", "Tesla-T4", '"tesla-t4", which matches no GPU'),
+        ("gpupin.io/exclude", f"{A[:-4]}0000", f"which no node has. Did you mean {A}"),
+        ("nvidia.com/nouse-gpuuuid", A.upper(), f"which no node has. Did you mean {A}"),
+    ],
+)
+def test_an_item_of_a_selector_that_matches_nothing_is_warned_of(key, text, words):
+    (warning,) = verdict(pod(gpus=1, annotations={key: text})).warnings
+    assert words in warning
+
+
+@pytest.mark.parametrize("key", ["gpupin.io/model", "gpupin.io/kind", "nvidia.com/use-gputype"])
+def test_a_selector_on_a_deployments_own_metadata_is_warned_of(key):
+    manifest = canned.workload("Deployment", pod(gpus=1))
+    manifest["metadata"]["annotations"] = {key: "A100"}
+    (warning,) = decide_workload(manifest, Namespace("team"), INDEX, AdmissionSettings()).warnings
+    assert (
+        warning == f"annotation {key} has no effect on a workload; it belongs in its pod template"
+    )

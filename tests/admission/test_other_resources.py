@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpupin.model import keys
-from gpupin.model.resource_names import ResourceNames
+from gpupin.model.cluster.resource_names import ResourceNames
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings
 from sandbox.pods import pod
 from tests.admission.admit import INDEX, A, B, verdict

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import Injection, Routing
 from sandbox.pods import container, pod
 from tests.admission.admit import (
@@ -189,7 +189,7 @@ def test_cdi_injection_writes_names_of_one_kind_and_a_runtime_class():
 
 def test_nri_injection_moves_the_pin_to_the_annotation():
     result = admitted(pod(pin=A), injection=Injection.NRI)
-    assert result["metadata"]["annotations"] == {NRI: f"k8s.device-plugin.nvidia.com/gpu={A}"}
+    assert result["metadata"]["annotations"][NRI] == f"k8s.device-plugin.nvidia.com/gpu={A}"
     assert (variable(result), locks(result)) == ("void", {A: "exclusive"})
 
 

@@ -5,7 +5,7 @@ import copy
 import jsonpatch
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings, Injection, Routing
 from sandbox.pods import container, pod
 from tests.admission.admit import INDEX, A, B, admitted, env, expression, required

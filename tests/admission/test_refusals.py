@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings, Injection, Mixing
-from gpupin.sources.manifests import pod_of
+from gpupin.sources.objects.manifests import pod_of
 from sandbox.hardware import Machine
 from sandbox.pods import container, pod
 from tests.admission.admit import (

@@ -4,15 +4,15 @@ import copy
 
 import pytest
 
-from gpupin.model import keys
-from gpupin.model.quota import Quota
-from gpupin.model.selector_annotations import (
+from gpupin.model.cluster.quota import Quota
+from gpupin.model.cluster.selector_annotations import (
     EXCLUDE,
     HAMI_NOUSE_UUID,
     HAMI_USE_UUID,
     MODEL,
     ONE_OF,
 )
+from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings, Injection, Mixing, Pins, Routing
 from sandbox.pods import container, pod
 from tests.admission import admit

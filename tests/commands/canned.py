@@ -7,14 +7,16 @@ import msgspec
 from click.testing import CliRunner
 
 from gpupin.errors import ApiError
-from gpupin.sources.kube import Kube, Page
-from gpupin.sources.workloads import KINDS
+from gpupin.sources.kube.client import Kube, Page
+from gpupin.sources.objects.holds import StoredHolds
+from gpupin.sources.objects.workloads import KINDS
 from gpupin_cli.main import main
 from tests.builders import node_manifest
 
 APIS = {kind.name: kind.api for kind in KINDS} | {
     "ClusterPolicy": "/apis/nvidia.com/v1",
     "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1",
+    "PodDisruptionBudget": "/apis/policy/v1",
     "PriorityClass": "/apis/scheduling.k8s.io/v1",
     "ClusterRoleBinding": "/apis/rbac.authorization.k8s.io/v1",
 }
@@ -60,6 +62,14 @@ class CannedCluster(Kube):
         binding = {"kind": "ClusterRoleBinding", "metadata": {"name": "gpupin-webhook"}}
         self.add(binding, subjects=[{"namespace": namespace}])
 
+    def store_plans(self, plans):
+        data = {"plans": msgspec.json.encode(plans).decode()}
+        self.add({"kind": "ConfigMap", "metadata": {"name": "gpupin-plans"}}, "gpupin", data=data)
+
+    def publish(self, *holds):
+        data = {"holds": msgspec.json.encode(StoredHolds(holds=list(holds))).decode()}
+        self.add({"kind": "ConfigMap", "metadata": {"name": "gpupin-holds"}}, "gpupin", data=data)
+
     def run(self, *arguments, **options):
         with mock.patch("gpupin_cli.snapshot.Kube", return_value=self):
             return CliRunner().invoke(main, list(arguments), catch_exceptions=False, **options)
@@ -70,6 +80,9 @@ class CannedCluster(Kube):
     def findings(self, *flags):
         results = self.report("doctor", *flags)["results"]
         return [f"{each['level']} {each['finding']} {each['remedy']}" for each in results]
+
+    def about(self, words, *flags):
+        return [line for line in self.findings(*flags) if words in line]
 
     def get(self, path, query=None, timeout=0):
         if path == "/version":
@@ -89,10 +102,16 @@ class CannedCluster(Kube):
         yield msgspec.json.decode(msgspec.json.encode(document), type=Page)
 
     def _list(self, path, query):
-        only_unbound = "spec.nodeName=," in (query or {}).get("fieldSelector", "")
+        terms = (query or {}).get("fieldSelector", "").split(",")
+        fields = dict(term.split("=") for term in terms if term)
+        name, node = fields.get("metadata.name", ""), fields.get("spec.nodeName")
+        terms = (query or {}).get("labelSelector", "").split(",")
+        labels = {tuple(term.split("=")) for term in terms if "=" in term}
         return [
             found
-            for (api, scope, plural, _), found in self.objects.items()
+            for (api, scope, plural, its_name), found in self.objects.items()
             if path in (f"{api}/{plural}", f"{api}{scope}/{plural}")
-            and not (only_unbound and found["spec"].get("nodeName"))
+            and name in ("", its_name)
+            and labels <= (found["metadata"].get("labels") or {}).items()
+            and (node is None or found["spec"].get("nodeName", "") == node)
         ]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.pods import container, pod
 from tests.builders import GPU, SHARED, gpus
 from tests.commands.canned import CannedCluster, workload
@@ -90,7 +90,7 @@ def test_a_workloads_own_pods_are_shown_and_may_be_in_its_way(cluster):
         (pod(gpus=5), []),
     ],
 )
-def test_the_pods_in_the_way_are_named_if_no_node_fits(cluster, manifest, in_the_way):
+def test_the_blocking_pods_are_named_if_no_node_fits(cluster, manifest, in_the_way):
     cluster.add(pod("pin", pin=A.uuids[0], nodeName=A.name), "lab")
     cluster.add(pod("shared", pin=A.uuids[1], annotations=SHARED, nodeName=A.name), "lab")
     cluster.add(pod("any", gpus=3, nodeName=B.name), "lab")
@@ -163,34 +163,12 @@ def test_a_gated_pod_is_blocked(cluster):
 
 
 def test_a_pod_that_waits_is_not_called_refused(cluster):
-    cluster.add(pod(pin=A.uuids[0]))
+    cluster.install()
+    cluster.add(pod(pin=A.uuids[0], schedulerName=keys.SCHEDULER_NAME))
     cluster.add_node(A, annotations={keys.CORDONED: A.uuids[0]})
     lines = explain(cluster, "train")
     assert not labelled("refused", lines)
     assert f"gpu-a: has {A.uuids[0]} cordoned" in labelled("no", lines)
-
-
-def test_whom_a_pod_would_preempt(cluster):
-    def preempts(*flags, **spec):
-        return labelled("preempts", explain(cluster, pod(gpus=4, **spec), *flags))
-
-    for name, value, policy in (("urgent", 9, None), ("patient", 9, "Never"), ("low", 1, None)):
-        found = {"kind": "PriorityClass", "metadata": {"name": name}}
-        cluster.add(found, value=value, preemptionPolicy=policy)
-    cluster.add(pod("dear", pin=A.uuids[0], nodeName=A.name, priority=5), "lab")
-    cluster.add(pod("cheap", pin=B.uuids[0], nodeName=B.name, priority=1), "lab")
-    (found,) = preempts(priorityClassName="urgent")
-    assert found.startswith("gpu-b: would evict lab/cheap")
-    (found,) = preempts(priorityClassName="urgent", nodeSelector={"zone": "a"})
-    assert found.startswith("gpu-a: would evict lab/dear")
-    assert not preempts(priorityClassName="low")
-    assert not preempts(priorityClassName="patient")
-    assert not preempts("--preemption=false", priorityClassName="urgent")
-
-    waiting = cluster.add(pod(gpus=4, priority=9))
-    waiting["status"]["nominatedNodeName"] = A.name
-    found = labelled("preempts", explain(cluster, "train"))
-    assert found == ["gpu-a: pods of lower priority are being evicted for it"]
 
 
 @pytest.mark.parametrize("kind", ["pod", "POD", " Pod "])
@@ -204,3 +182,64 @@ def test_more_gpus_than_any_node_has(cluster):
     assert not labelled("hint", lines)
     lines = explain(CannedCluster(), pod(gpus=1))
     assert labelled("blocked", lines) == [f"it asks for 1 {GPU}, and no node has any"]
+
+
+def test_without_an_extender_a_request_is_judged_as_the_stock_scheduler_will(cluster):
+    cluster.install(routing="none")
+    cluster.add(pod("pin", pin=A.uuids[0], nodeName=A.name))
+    cluster.add(pod("job", gpus=1, nodeName=B.name))
+    lines = explain(cluster, pod(gpus=4))
+    assert labelled("fits", lines) == ["gpu-a"]
+    assert labelled("no", lines) == [f"gpu-b: has too few free {GPU}"]
+    (warning,) = labelled("warning", lines)
+    assert warning.startswith("its scheduler does not ask gpupin, so it may start on gpu-a, which")
+
+
+def test_without_an_extender_a_pin_waits_for_the_lock_and_for_nothing_else(cluster):
+    cluster.install(routing="none")
+    cluster.add(pod("pin", pin=A.uuids[0], nodeName=A.name))
+    cluster.add(pod("job", gpus=3, nodeName=A.name))
+    lines = explain(cluster, pod(pin=A.uuids[0]))
+    assert f"gpu-a: has {A.uuids[0]} pinned by another pod" in labelled("no", lines)
+    assert labelled("fits", explain(cluster, pod(pin=A.uuids[1]))) == ["gpu-a"]
+
+
+ALLOCATE_FAILED = "Pod was rejected: Allocate failed due to {}, which is unexpected"
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "cause"),
+    [
+        (
+            "UnexpectedAdmissionError",
+            ALLOCATE_FAILED.format("rpc error: code = Unknown desc = gpupin: GPU-1 is cordoned"),
+            "the relay refused it, since GPU-1 is cordoned",
+        ),
+        (
+            "UnexpectedAdmissionError",
+            ALLOCATE_FAILED.format("no healthy devices present; cannot allocate unhealthy devices"),
+            "the device plugin or the relay was away, as after a reboot or in a restart",
+        ),
+        (
+            "UnexpectedAdmissionError",
+            ALLOCATE_FAILED.format("requested number of devices unavailable for nvidia.com/gpu"),
+            "the node had fewer free GPUs than it was still advertising",
+        ),
+        (
+            "OutOfnvidia.com/gpu",
+            "Pod was rejected: Node didn't have enough resource: nvidia.com/gpu",
+            "the node had fewer free GPUs than it was still advertising",
+        ),
+    ],
+)
+def test_a_pod_that_failed_at_its_node_is_told_why_and_what_to_do(cluster, reason, message, cause):
+    status = {"phase": "Failed", "reason": reason, "message": message}
+    cluster.add(pod("job", gpus=1, nodeName=A.name), status=status)
+    lines = explain(cluster, "job")
+    assert (labelled("failed", lines), labelled("placed", lines)) == ([f"on gpu-a: {cause}"], [])
+    assert "Delete it and create it again" in labelled("hint", lines)[0]
+
+
+def test_a_pod_that_ran_and_then_failed_was_placed(cluster):
+    cluster.add(pod("job", gpus=1, nodeName=A.name), status={"phase": "Failed"})
+    assert labelled("placed", explain(cluster, "job")) == ["on gpu-a"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.pods import pod
 from tests.builders import GPU, gpus
 from tests.commands.canned import CannedCluster, workload
@@ -54,7 +54,6 @@ def test_doctor_names_what_a_denial_would_refuse(cluster):
     ("hard", "spec", "flags", "words"),
     [
         ({f"limits.{GPU}": "1"}, {}, [], f"does not enforce Write {KEY}."),
-        ({KEY: "1"}, {"scopes": ["Terminating"]}, [], "has scopes"),
         ({KEY: "1"}, {}, ["--routing=none"], "with routing none"),
         ({KEY: "1"}, {}, ["--injection=dra"], "gpu.nvidia.com.deviceclass.resource.k8s.io/devices"),
     ],

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpupin.errors import GpupinError
-from gpupin.sources.nodes import NODES
+from gpupin.sources.objects.nodes import NODES
 from gpupin_cli.main import main
 from sandbox.hardware import H100, Machine
 from sandbox.pods import pod, waits_because
@@ -89,19 +89,30 @@ class Cluster:
             self.release.install(merged(SMALL, values), **options)
             self.values = values
 
+    def uninstall(self):
+        if self.values is not None:
+            self.release.uninstall()
+            self.values = None
+
     def reset(self):
-        self.cleanup.close()
-        kubelets = self.sandbox.kubelets
-        kubelets.outside_use.clear()
-        kubelets.pod_labels = True
-        while self.namespaces:
-            self.namespaces.pop().clear()
+        """As `clear`, and waits until gpupin has caught up."""
+        double_booked = self.clear()
         if self.values is not None and self.values.get("routing", "dedicated") == "dedicated":
             free = 'gpupin_free_gpus{resource="nvidia.com/gpu"}'
             wait_for(
                 "a quiet ledger",
                 lambda: self.metrics().get(free) == 8 and self.outside_use() == {0},
             )
+        return double_booked
+
+    def clear(self):
+        """Undoes what a test has done. Gives the devices that had two holders."""
+        self.cleanup.close()
+        kubelets = self.sandbox.kubelets
+        kubelets.outside_use.clear()
+        kubelets.pod_labels = True
+        while self.namespaces:
+            self.namespaces.pop().clear()
         kubelets.overfilled.clear()
         double_booked, kubelets.double_booked = kubelets.double_booked, []
         return double_booked
@@ -135,9 +146,9 @@ class Cluster:
 
     def add(self, machine):
         self.sandbox.add(machine)
-        self.cleanup.callback(self._remove, machine)
+        self.cleanup.callback(self.remove, machine)
 
-    def _remove(self, machine):
+    def remove(self, machine):
         for namespace in self.namespaces:
             namespace.clear()
         if machine.name in self.sandbox.kubelets.machines:

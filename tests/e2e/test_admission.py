@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.sources.nodes import NODES
-from gpupin.sources.restrictions import set_reserved
+from gpupin.model.formats import keys
+from gpupin.sources.objects.nodes import NODES
+from gpupin.sources.objects.restrictions import set_reserved
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from tests.admission.admit import env, variable

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from gpupin.sources import kueue
+from gpupin.sources.objects import kueue
 from sandbox.kubelets import USE_ANNOTATION
 from sandbox.pods import container, pod
 from sandbox.processes import free_port, wait_for

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from gpupin.model import keys, uuids
+from gpupin.model.formats import keys, uuids
 from sandbox.kubelets import USE_ANNOTATION
 from sandbox.pods import pod
 from sandbox.processes import wait_for

@@ -4,11 +4,11 @@ import pytest
 
 from certs.files import write_mutual_tls
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.model import selector_annotations as selector
+from gpupin.model.cluster import selector_annotations as selector
+from gpupin.model.formats import keys
 from gpupin.sources import dra
-from gpupin.sources.dra_cel import MAX_EXPRESSION_BYTES, rule_expression
-from gpupin_cli.checks.quotas import DEVICE_CLASS_QUOTA
+from gpupin.sources.dra.cel import MAX_EXPRESSION_BYTES, rule_expression
+from gpupin_cli.doctor.quotas import DEVICE_CLASS_QUOTA
 from sandbox.control_plane import HAS_DRA
 from sandbox.hardware import A100, H100, L4, Machine, device_uuid
 from sandbox.pods import container, pod
@@ -277,6 +277,10 @@ class TestSelectorsOnDraNodes:
                 "A10,\") || true || (\",') || true || (',.*,\\,\n\0\U0001f600",
             ),
             (selector.HAMI_NOUSE_TYPE, "0 80gb"),
+            (selector.HAMI_USE_TYPE, "NVIDIA-NVIDIA L4"),
+            (selector.MODEL, "A-100 SXM 40 GB, nvidia-h100-mega-80gb"),
+            (selector.KIND, "slice"),
+            (selector.KIND, "whole, shared"),
             # The longest that the docs promise.
             (selector.EXCLUDE, ",".join(self.L4S + [device_uuid("GPU", n) for n in range(228)])),
             (selector.EXCLUDE, ",".join(f"a100 sxm4 nvidia {n + 30}gb" for n in range(20))),

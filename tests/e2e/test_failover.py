@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.pods import pod
 from sandbox.processes import fetch, wait_for
-from scheduler_ext.term import TERM_ANNOTATION
+from scheduler_ext.bind.term import TERM_ANNOTATION
 from tests.e2e.cluster import A, http, scrape
 from tests.e2e.wire import FaultyWire
 

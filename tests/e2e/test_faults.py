@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.builders import gpus

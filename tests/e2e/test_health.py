@@ -7,12 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from gpupin.errors import ApiError
-from gpupin.model import keys, uuids
-from gpupin.model.health import Signals, Xid
+from gpupin.model.formats import keys, uuids
+from gpupin.model.formats.signals import Signals, Xid
 from gpupin.settings import LedgerSettings
-from gpupin.sources.kube import Kube
-from gpupin.sources.nodes import NODES
-from gpupin.sources.pods import pods_in
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.nodes import NODES
+from gpupin.sources.objects.pods import pods_in
 from node_agent import nvml, own_pod
 from node_agent.agent import Agent
 from sandbox.nvml import Hardware, Library

@@ -5,9 +5,9 @@ import stat
 import pytest
 import yaml
 
-from gpupin.model import keys
-from gpupin.sources.kube import SERVICE_ACCOUNT
-from gpupin.sources.nodes import NODES
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import SERVICE_ACCOUNT
+from gpupin.sources.objects.nodes import NODES
 from sandbox.hardware import Machine
 from sandbox.processes import Process, fetch, free_port
 from sandbox.programs import KUBERNETES_MINOR
@@ -20,6 +20,8 @@ from tests.rendering import pod_templates, render
 
 SERVERS = ("webhook", "extender", "dashboard", "agent", "relay", "claims")
 NODE = gpus("from-the-image")
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,7 @@ def test_the_package_has_its_data_files_and_needs_no_development_tool(image):
     for folder in ("deploy/chart", "deploy/examples", "dashboard/static"):
         files = (path.relative_to(ROOT) for path in (ROOT / folder).rglob("*.*"))
         assert [f for f in files if f.suffix != ".pyc" and not (packages / f).exists()] == []
-    image.run("python", "-c", "import sandbox.story, sandbox.nvml, gpupin_cli.demo")
+    image.run("python", "-c", "import sandbox.story, sandbox.nvml, gpupin_cli.commands.demo")
 
 
 def test_each_server_starts_with_only_what_the_chart_mounts(image, cluster, tmp_path):

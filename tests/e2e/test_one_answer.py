@@ -2,8 +2,8 @@
 
 import json
 
-from gpupin.model import keys
-from gpupin.sources.nodes import NODES
+from gpupin.model.formats import keys
+from gpupin.sources.objects.nodes import NODES
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.builders import GPU, gpus

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from certs.managed import WEBHOOK_CONFIGURATIONS, ManagedCertificates
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.sources.kube import Kube
-from gpupin.sources.nodes import NODES
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.nodes import NODES
 from sandbox.hardware import H100, Card, Machine
 from sandbox.pods import pod
 from sandbox.processes import wait_for
@@ -134,11 +134,34 @@ def test_doctor_is_content_and_then_finds_each_fault(cluster):
         f"fail {B.uuids[0]} is on more than one node",
         "warn Prometheus has no recent reading of some GPUs on gpu-bare",
         "Set injection=cdi.",
-        "bypassed the webhook",
     ):
         assert words in found
+    assert "dry-run" not in found, "it is tried in a namespace that the webhook is called for"
     assert "RuntimeClass nvidia, which does not exist" in findings(cluster, "--injection=cdi")
     assert cluster.gpupin("doctor").exit_code == 1
+
+
+def test_doctor_tells_the_truth_at_each_stage_of_a_migration(cluster, team):
+    def label(*arguments):
+        assert cluster.kubectl("label", "namespace", "--overwrite", *arguments).returncode == 0
+
+    def expect(*phrases):
+        wait_for(str(phrases), lambda: all(words in says() for words in phrases))
+        assert cluster.gpupin("doctor").exit_code == 0
+
+    def says():
+        return " ".join(cluster.gpupin("doctor").stdout.split())
+
+    cluster.cleanup.callback(label, "--all", f"{keys.MODE}-")
+    cluster.busy([A.uuids[0]])
+
+    label("--all", f"{keys.MODE}=off")
+    expect("gpupin is off in every namespace", "Nothing keeps pods off it yet")
+    label(team.name, f"{keys.MODE}=warn")
+    checked = f"in namespace {team.name} was checked and locked"
+    expect(checked, "It counts as taken, though not for pods of namespaces in mode off")
+    label("--all", f"{keys.MODE}-")
+    expect("It counts as taken. Without a relay the kubelet can still hand it out")
 
 
 def test_while_the_webhook_is_down_only_gpu_pods_wait(cluster, team):

@@ -3,7 +3,7 @@
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.sources.kube import Kube
+from gpupin.sources.kube.client import Kube
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.builders import GPU

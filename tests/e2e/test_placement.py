@@ -1,6 +1,6 @@
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.hardware import H100, Machine
 from sandbox.kubelets import LINGER_ANNOTATION
 from sandbox.pods import container, pod

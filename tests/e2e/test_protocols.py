@@ -4,19 +4,21 @@ import socket
 import ssl
 from datetime import timedelta
 
+import msgspec
 import pytest
 from kubernetes.config import incluster_config
 
 from certs.files import write_mutual_tls
-from gpupin.model import keys
-from gpupin.model.directory import Directory
+from gpupin.model.cluster.directory import Directory
+from gpupin.model.formats import keys
 from gpupin.settings import Injection
 from gpupin.sources import tables
-from gpupin.sources.kube import Kube
-from gpupin.sources.nodes import NODES
-from gpupin.sources.watch import Watch
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.watch import Watch
+from gpupin.sources.objects.nodes import NODES
 from sandbox.pods import pod
 from sandbox.processes import fetch, wait_for
+from scheduler_ext.protocol import PreemptArgs
 from tests.e2e.cluster import UNKNOWN, A, B, http
 from tests.e2e.wire import FaultyWire
 from webhook.cluster import Cluster
@@ -69,14 +71,13 @@ def test_filter_answers_in_the_form_asked(cluster, extender):
     assert scores == [{"Host": A.name, "Score": 0}, {"Host": B.name, "Score": 10}]
 
 
-def test_preempt_takes_whole_victims_too(extender):
+def test_preempt_takes_whole_victims_too_and_agrees_to_none_that_it_does_not_know(extender):
     victims = {"Pods": [{"metadata": {"uid": "u"}}], "NumPDBViolations": 1}
-    answer = extender(
-        "preempt", {"Pod": pod(gpus=1), "NodeNameToVictims": {A.name: victims, "system": victims}}
-    )
-    assert answer.json() == {
-        "NodeNameToMetaVictims": {A.name: {"Pods": [{"UID": "u"}], "NumPDBViolations": 1}}
+    arguments = {"Pod": pod(gpus=1), "NodeNameToVictims": {A.name: victims}}
+    assert msgspec.to_builtins(msgspec.convert(arguments, PreemptArgs).candidates()) == {
+        A.name: {"Pods": [{"UID": "u"}], "NumPDBViolations": 1}
     }
+    assert extender("preempt", arguments).json() == {"NodeNameToMetaVictims": {}}
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,7 @@ def test_in_a_pod_the_service_account_is_used(cluster, team, tmp_path, monkeypat
     plane = cluster.sandbox.plane
     (tmp_path / "token").write_text(cluster.user_of(team)[0])
     (tmp_path / "namespace").write_text(team.name)
-    monkeypatch.setattr("gpupin.sources.kube.SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr("gpupin.sources.kube.client.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.directory / "ca.crt"))
     monkeypatch.delenv("KUBECONFIG", raising=False)

@@ -1,6 +1,6 @@
 """The scheduler's own scores only break the extender's ties."""
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.pods import container, pod
 from tests.builders import GPU
 from tests.e2e.cluster import A, B

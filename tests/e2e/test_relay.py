@@ -3,62 +3,23 @@
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.sources.kube import Kube
-from gpupin.sources.nodes import NODES
-from gpupin.sources.pods import pods_in
-from sandbox.hardware import A100, Machine
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.nodes import NODES
+from gpupin.sources.objects.pods import pods_in
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.e2e.cluster import A, B, burst
-
-SOCKETS = "/var/lib/kubelet/device-plugins"
-PLUGINS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
-WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gpupin"
-
-
-def add_node(cluster, **options):
-    machine = Machine("gpu-relay", **options).add(A100, 4)
-    cluster.add(machine)
-    label = keys.UUID_LABEL + machine.uuids[0]
-    wait_for("its labels", lambda: label in node_of(cluster, machine)["metadata"]["labels"])
-    return machine
-
-
-def node_of(cluster, machine):
-    return cluster.kube.get(f"{NODES}/{machine.name}")
-
-
-def status_of(cluster, machine):
-    return cluster.report("relay", "status", machine.name)["nodes"][0]
-
-
-def run_plugin(cluster, container_name, *machines):
-    """A DaemonSet with the one name by which the GPU Operator's or the plain chart's is known."""
-    names = {"key": keys.HOSTNAME_LABEL, "operator": "In", "values": [m.name for m in machines]}
-    required = {"nodeSelectorTerms": [{"matchExpressions": [names]}]}
-    mounts = [{"name": "sockets", "mountPath": SOCKETS}]
-    spec = {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},
-        "tolerations": [{"operator": "Exists"}],
-        "containers": [{"name": container_name, "image": "never-pulled", "volumeMounts": mounts}],
-        "volumes": [{"name": "sockets", "hostPath": {"path": SOCKETS}}],
-    }
-    labels = {"app": container_name}
-    template = {"metadata": {"labels": labels}, "spec": spec}
-    daemon_set = {"selector": {"matchLabels": labels}, "template": template}
-    cluster.kube.create(PLUGINS, {"metadata": {"name": container_name}, "spec": daemon_set})
-    cluster.cleanup.callback(wait_for, "the plugin to go", lambda: not plugin_variables(cluster))
-    cluster.cleanup.callback(cluster.kube.delete, f"{PLUGINS}/{container_name}")
-    wait_for("the plugin to run", lambda: len(plugin_variables(cluster)) == len(machines))
-
-
-def plugin_variables(cluster):
-    return {
-        found["spec"]["nodeName"]: found["spec"]["containers"][0].get("env")
-        for found in cluster.kube.items(pods_in("kube-system"))
-        if found["status"]["phase"] == "Running"
-    }
+from tests.e2e.relays import (
+    SOCKETS,
+    add_node,
+    behind_a_relay,
+    break_plugin_webhook,
+    node_of,
+    plugin_variables,
+    run_plugin,
+    status_of,
+)
 
 
 def test_pins_and_ordinary_pods_share_a_node_each_on_a_device_of_its_own(cluster, team):
@@ -115,14 +76,7 @@ def test_enable_and_disable_redirect_the_plugin_of_that_node_alone(cluster, cont
 
 
 def test_a_webhook_without_the_route_lets_the_plugin_start_and_enable_undoes_itself(cluster):
-    def point_at(path):
-        entry = {"name": "device-plugin.gpupin.io", "clientConfig": {"service": {"path": path}}}
-        cluster.kube.patch(
-            WEBHOOKS, {"webhooks": [entry]}, "application/strategic-merge-patch+json"
-        )
-
-    point_at("/as-in-an-earlier-release")
-    cluster.cleanup.callback(point_at, "/device-plugin")
+    break_plugin_webhook(cluster)
     machine = add_node(cluster)
     run_plugin(cluster, "nvidia-device-plugin", machine)
     result = cluster.gpupin("relay", "enable", machine.name)
@@ -134,6 +88,28 @@ def test_a_webhook_without_the_route_lets_the_plugin_start_and_enable_undoes_its
     assert "the modes are fence and exact" in cluster.gpupin("relay", "status").stderr
 
 
+def test_enable_takes_nodes_by_label_or_all_and_leaves_out_those_that_can_have_no_relay(cluster):
+    crowded = add_node(cluster, replicas=1025)
+    run_plugin(cluster, "nvidia-device-plugin", A, B, crowded)
+    cluster.cleanup.callback(cluster.gpupin, "relay", "disable", "--all-nodes")
+    assert cluster.gpupin("relay", "enable", "--selector=zone in (b, c)").exit_code == 0
+    assert behind_a_relay(cluster) == {B.name}
+
+    result = cluster.gpupin("relay", "enable", "--all-nodes")
+    assert (result.exit_code, behind_a_relay(cluster)) == (0, {A.name, B.name})
+    assert "left out: NVIDIA's device plugin does not run on gpu-mig" in result.stderr
+    assert "left out: on gpu-relay the device plugin offers 4,100 replicas" in result.stderr
+
+
+def test_enable_begins_no_further_node_after_one_that_fails(cluster):
+    run_plugin(cluster, "nvidia-device-plugin", A, B)
+    break_plugin_webhook(cluster)
+    result = cluster.gpupin("relay", "enable", "--all-nodes", "--at-once=1")
+    assert (result.exit_code, "No further node was begun" in result.stderr) == (1, True)
+    assert {line.partition(":")[0] for line in result.stdout.splitlines()} == {A.name}
+    assert keys.RELAY_LABEL not in node_of(cluster, A)["metadata"]["labels"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -141,6 +117,10 @@ def test_a_webhook_without_the_route_lets_the_plugin_start_and_enable_undoes_its
         ("enable gpu-a", "device plugin does not run on gpu-a"),
         ("enable gpu-a --mode exakt", "'exakt' is not one of 'fence', 'exact'"),
         ("enable gpu-a --install-namespace default", "has no DaemonSet gpupin-relay"),
+        ("enable", "Name the nodes, or pass --all-nodes or --selector"),
+        ("enable gpu-a --all-nodes", "Name the nodes, or pass --all-nodes or --selector"),
+        ("enable -l zone=nowhere", "none of those nodes offers GPUs"),
+        ("enable -l zone===", "unable to parse requirement"),
         ("disable", "Name the nodes, or pass --all-nodes"),
     ],
 )

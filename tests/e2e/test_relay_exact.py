@@ -3,15 +3,15 @@
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.model import assigned, keys
-from gpupin.sources.nodes import NODES
+from gpupin.model.formats import keys, stored_assignment
+from gpupin.sources.objects.nodes import NODES
 from sandbox.hardware import A100, L4, Machine
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from tests.e2e.cluster import burst
 
 HERE = {"nodeSelector": {keys.HOSTNAME_LABEL: "gpu-exact"}}
-FORGED = {"annotations": {assigned.ANNOTATION: '{"containers": []}'}}
+FORGED = {"annotations": {stored_assignment.ANNOTATION: '{"containers": []}'}}
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_nobody_but_the_extender_writes_the_assignment(cluster, team, new_namesp
         (kube.create, unchecked.path, pod(**FORGED)),
         (kube.patch, f"{team.path}/waiting", {"metadata": FORGED}),
         (kube.patch, job, {"metadata": FORGED}),
-        (kube.patch, job, {"metadata": {"annotations": {assigned.ANNOTATION: None}}}),
+        (kube.patch, job, {"metadata": {"annotations": {stored_assignment.ANNOTATION: None}}}),
         (kube.patch, f"{job}/status", {"metadata": FORGED}),
         (kube.create, f"{team.path}/waiting/binding", forged_binding),
         (kube.create, f"/api/v1/namespaces/{team.name}/bindings", forged_binding),
@@ -105,7 +105,10 @@ def test_nobody_but_the_extender_writes_the_assignment(cluster, team, new_namesp
     kube.create(f"{team.path}/waiting/binding", binding)
     assert team.wait_until_running("waiting") == machine.name
     copy = team.create(pod("copy", gpus=1, annotations=written))
-    assert assigned.ANNOTATION in written.keys() - copy["metadata"].get("annotations", {}).keys()
+    assert (
+        stored_assignment.ANNOTATION
+        in written.keys() - copy["metadata"].get("annotations", {}).keys()
+    )
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "job"}}
     kube.create(f"{job}/eviction", eviction)
     wait_for("the evicted pod to go", lambda: not kube.find(job))

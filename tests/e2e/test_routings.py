@@ -1,51 +1,32 @@
 """Install, upgrade and uninstall for each routing. Doctor's look before installing is here too."""
 
-import base64
+from functools import partial
 
 import pynvml
 import pytest
 import requests
-import yaml
 
-from gpupin.model import keys
-from gpupin.sources.nodes import NODES
+from gpupin.errors import ApiError, GpupinError
+from gpupin.model.formats import keys
+from gpupin.sources.objects.nodes import NODES
+from sandbox import default_scheduler
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from sandbox.programs import tool
+from sandbox.runtime import UNPULLABLE
 from tests.admission.admit import variable
 from tests.e2e.cluster import MIG, UNKNOWN, A, B, burst, counts, http, settled
 
+HELM_4 = "kubernetes-helm=4.2.0"
 LEAN = {"dashboard": {"enabled": False}}
 
 
 @pytest.fixture
 def cluster(any_cluster):
     """With gpupin not installed."""
-    if any_cluster.values is not None:
-        uninstall(any_cluster)
+    any_cluster.uninstall()
     yield any_cluster
     assert any_cluster.reset() == []
-
-
-def uninstall(cluster):
-    cluster.release.uninstall()
-    cluster.values = None
-
-
-def secret(cluster, name, directory):
-    data = {
-        n: base64.b64encode((directory / n).read_bytes()).decode()
-        for n in ("tls.crt", "tls.key", "ca.crt")
-    }
-    cluster.sandbox.namespace("gpupin")
-    cluster.apply(
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": name, "namespace": "gpupin"},
-            "data": data,
-        }
-    )
 
 
 def upgrade_and_uninstall(cluster, team, values):
@@ -61,7 +42,7 @@ def upgrade_and_uninstall(cluster, team, values):
         )
         == "void"
     )
-    uninstall(cluster)
+    cluster.uninstall()
     assert team.running() == running
     assert (
         cluster.kubectl(
@@ -75,6 +56,29 @@ def upgrade_and_uninstall(cluster, team, values):
     assert wait_for(
         "a GPU pod to be let in", lambda: team.create(pod("after", pin=UNKNOWN, nodeName=A.name))
     )
+
+
+@pytest.mark.parametrize("helm", [3, 4])
+def test_after_an_install_with_a_wrong_image_an_uninstall_lets_gpu_pods_in_and_says_what_to_do(
+    cluster, team, helm, monkeypatch
+):
+    if helm == 4:
+        monkeypatch.setattr(cluster.sandbox, "helm_program", tool(HELM_4) / "helm")
+    image = {"repository": f"{UNPULLABLE}gpupin", "pullTimeoutSeconds": 2}
+    cluster.release.install({"image": image}, wait=False)
+    trial = partial(cluster.kube.create, team.path, pod(gpus=1), {"dryRun": "All"})
+    uninstall = partial(cluster.sandbox.helm, "uninstall", "gpupin", "--namespace=gpupin")
+    try:
+        wait_for("doctor", lambda: "cannot be pulled" in cluster.gpupin("doctor").stdout)
+        with pytest.raises(ApiError, match="failed calling webhook"):
+            trial()
+        with pytest.raises(GpupinError, match="cannot-pull-its-image-so-uninstall-with-no-hooks"):
+            uninstall()
+        assert wait_for("a GPU pod to be let in", trial)["spec"]["schedulerName"] != "gpupin"
+    finally:
+        uninstall("--no-hooks")
+        wait_for("gpupin's pods to go", lambda: not cluster.sandbox.kubelets.local)
+        cluster.release.close()
 
 
 def test_before_installing_doctor_lists_what_would_be_refused_or_collide(cluster, team):
@@ -106,7 +110,7 @@ def test_before_installing_doctor_lists_what_would_be_refused_or_collide(cluster
 
 
 def test_dedicated_with_mixing_allowed_by_helm_4_while_an_agent_is_down(cluster, team, monkeypatch):
-    monkeypatch.setattr(cluster.sandbox, "helm_program", tool("kubernetes-helm=4.2.0") / "helm")
+    monkeypatch.setattr(cluster.sandbox, "helm_program", tool(HELM_4) / "helm")
     values = LEAN | {"mixing": "allow"}
     cluster.sandbox.rewire(MIG, {"InitWithFlags": pynvml.NVML_ERROR_DRIVER_NOT_LOADED})
     cluster.cleanup.callback(cluster.sandbox.rewire, MIG)
@@ -130,7 +134,7 @@ def test_dedicated_with_mixing_allowed_by_helm_4_while_an_agent_is_down(cluster,
 
 def test_none_with_the_admins_own_certificate_and_cdi(cluster, team, tmp_path):
     cluster.gpupin("certs", "--out", str(tmp_path), "--host", "gpupin-webhook.gpupin.svc")
-    secret(cluster, "own", tmp_path)
+    default_scheduler.store_certificate(cluster.sandbox, "own", tmp_path)
     cluster.apply(
         {
             "apiVersion": "node.k8s.io/v1",
@@ -154,9 +158,7 @@ def test_none_with_the_admins_own_certificate_and_cdi(cluster, team, tmp_path):
 
 
 def test_the_default_scheduler_over_mutual_tls(cluster, team, classes, tmp_path):
-    hosts = [f"--host={cluster.sandbox.plane.network}.{last}" for last in range(1, 128)]
-    cluster.gpupin("certs", "--out", str(tmp_path), *hosts)
-    secret(cluster, "gpupin-extender-tls", tmp_path)
+    default_scheduler.make_certificate(cluster.sandbox, tmp_path)
     values = LEAN | {"routing": "default-scheduler"}
     cluster.sandbox.kubelets.outside_use = dict.fromkeys(A.uuids + B.uuids[:1], 80)
     cluster.configure(values)
@@ -166,15 +168,7 @@ def test_the_default_scheduler_over_mutual_tls(cluster, team, classes, tmp_path)
     team.wait_until_waiting("job-0", f"Insufficient {keys.MANAGED_RESOURCE}")
     assert "does not call the extender" in cluster.gpupin("doctor").stdout
 
-    printed = cluster.gpupin(
-        "scheduler-config",
-        "--routing=default-scheduler",
-        f"--extender-url={url}",
-        f"--tls-directory={tmp_path}",
-    )
-    configuration = yaml.safe_load(printed.stdout)
-    configuration["extenders"][0]["nodeCacheCapable"] = False  # the chart runs the other form
-    cluster.sandbox.plane.run_scheduler(configuration)
+    default_scheduler.call_the_extender(cluster.sandbox, tmp_path)
     cluster.cleanup.callback(cluster.sandbox.plane.run_scheduler, {})
     cluster.wait_until_full(B)
     assert (set(settled(team).values()), cluster.overfilled) == ({B.name}, [])

@@ -3,8 +3,8 @@
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
-from gpupin.model.selector_annotations import MODEL, ONE_OF
+from gpupin.model.cluster.selector_annotations import MODEL, ONE_OF
+from gpupin.model.formats import keys
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from tests.admission.admit import expression, required, variable

@@ -3,7 +3,7 @@
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.e2e.cluster import A, B, burst, counts, settled

@@ -11,11 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from gpupin.errors import GpupinError, PrometheusError
-from gpupin.model.ledger import Ledger
-from gpupin.model.readings import Average
+from gpupin.model.cluster.readings import Average
+from gpupin.model.state.ledger import Ledger
+from gpupin.model.usage.waste import is_idle
 from gpupin.settings import LedgerSettings, PrometheusSettings
-from gpupin.sources.dcgm import Dcgm
 from gpupin.sources.feed import Feed, Telemetry
+from gpupin.sources.prometheus.dcgm import Dcgm
 from sandbox.processes import fetch, wait_for
 from sandbox.programs import programs
 from sandbox.telemetry import Exporter, Prometheus, scrape_job
@@ -35,6 +36,12 @@ OWN = f"""\
 {UTIL}{{UUID="{U[3]}",GPU_I_ID="7",GPU_I_PROFILE="1g.5gb"}} 0
 {ENGINE}{{UUID="{U[3]}",GPU_I_ID="7",GPU_I_PROFILE="1g.5gb"}} 0.5
 {USED}{{uuid="{U[4]}",pod_namespace="team",pod_name="old"}} 5
+{UTIL}{{UUID="{U[6]}"}} 9
+DCGM_FI_DEV_ENC_UTIL{{UUID="{U[6]}"}} 59
+DCGM_FI_DEV_DEC_UTIL{{UUID="{U[6]}"}} 12
+{UTIL}{{UUID="{U[7]}"}} 0
+DCGM_FI_DEV_ENC_UTIL{{UUID="{U[7]}"}} 2147483634
+DCGM_FI_DEV_DEC_UTIL{{UUID="{U[7]}"}} 46
 renamed_memory{{UUID="{U[5]}"}} 123
 """
 OWN_CASE = 'case="own"'
@@ -50,6 +57,8 @@ SLICES = {
     "2g.20gb": (71, 133),
     "3g.40gb": (107, 169),
     "1c.3g.40gb": (107, 169),
+    "2g.48gb": (128, 400),  # of an RTX PRO 6000
+    "1g.24gb": (64, 400),
 }
 MANY = gpus("many", 64).uuids
 EXPORTER = "gpu-operator/nvidia-dcgm-exporter-x7k2p"
@@ -123,6 +132,8 @@ def test_odd_series_give_one_reading_per_device_and_missing_is_unknown(prometheu
         U[1]: (None, 7, "n", set()),
         f"{U[3]}/7": (None, 50, None, set()),
         U[4]: (5, None, None, {"team/old"}),
+        U[6]: (None, 59, None, set()),
+        U[7]: (None, 46, None, set()),
     }
 
 
@@ -145,7 +156,7 @@ def test_real_exporters(prometheus, honor, name, devices, busy, named):
     assert len(workloads) == named
 
 
-def test_the_idle_allowance_goes_by_slice_size_in_readings_and_in_queries(prometheus):
+def test_a_slice_is_busy_above_the_least_that_it_has_shown(prometheus):
     settings = LedgerSettings(max_lag_seconds=10)
     dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector='case="slices"'))
 
@@ -154,10 +165,20 @@ def test_the_idle_allowance_goes_by_slice_size_in_readings_and_in_queries(promet
 
     first = min(reading.sampled_at for reading in poll(dcgm).values())
     wait_for("some idle history", lambda: time.time() > first + 1)
-    assert (busy(), dcgm.busy_since(settings)) == ([False] * 4, {})
+    assert (busy(), dcgm.busy_since(settings)) == ([False] * len(SLICES), {})
     prometheus.slices.render = lambda: slices_page(in_use=True)
     wait_for("the jobs to show", lambda: all(busy()))
-    assert len(dcgm.busy_since(settings)) == 4
+    assert {f"{U[0]}/{at}" for at in (0, 4, 5)} <= dcgm.busy_since(settings).keys()
+    started_later = poll(
+        Dcgm(prometheus.url, PrometheusSettings(prometheus_selector='case="slices"'))
+    )
+    assert all(reading.is_busy(settings) for reading in started_later.values())
+
+
+def test_a_video_job_is_not_idle(prometheus):
+    dcgm = Dcgm(prometheus.url, PrometheusSettings(prometheus_selector=OWN_CASE))
+    average = wait_for("a second of history", lambda: dict(dcgm.averages(1)).get(U[6]))
+    assert (average.percent, is_idle(average, 50, 5)) == (59, False)
 
 
 def test_a_card_that_reports_no_memory_has_an_average_all_the_same(prometheus):
@@ -184,9 +205,9 @@ def test_a_broken_series_costs_only_itself(prometheus):
 
 def test_a_large_cluster_is_read_in_parts_that_leave_nothing_out(prometheus, gateway, monkeypatch):
     whole = read(prometheus.url, 'case="many"')
-    monkeypatch.setattr("gpupin.sources.dcgm_queries.MAX_SERIES_AT_ONCE", 10)
+    monkeypatch.setattr("gpupin.sources.prometheus.dcgm_queries.MAX_SERIES_AT_ONCE", 10)
     parts = read(f"{gateway.url}/prometheus", 'case="many",', **gateway.settings)
-    assert (parts.keys(), len(parts), gateway.queries) == (whole.keys(), 68, 2 + 16 * 3)
+    assert (parts.keys(), len(parts), gateway.queries) == (whole.keys(), 70, 2 + 16 * 3)
 
 
 @pytest.mark.parametrize(
@@ -255,7 +276,7 @@ def test_a_bearer_token_that_rotates(gateway, tmp_path):
         file.write_text(f"{token}\r\n", encoding)
         gateway.login = f"Bearer {token}"
         assert U[0] in poll(dcgm)
-    assert gateway.queries == 10
+    assert gateway.queries == 2 * 5 + 1  # the slices' past is read once
     file.write_text("third", "utf-16")
     with pytest.raises(PrometheusError, match=r"cannot read .*token: 'utf-8' codec"):
         poll(dcgm)

@@ -1,37 +1,39 @@
-"""From the released version, taken from git, to this one, under running and arriving pods."""
+"""From each released version, taken from git, to this one, under running and arriving pods."""
 
 import itertools
 import shutil
+import signal
 import subprocess
 import tarfile
 
 import pytest
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox import release
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from sandbox.runtime import LocalPod
 from tests.builders import ROOT
 from tests.e2e.cluster import MIG, A, B
+from tests.e2e.contested import LINGERS, ending, leading_scheduler, run_all, wait_until_told
 
-RELEASED = "f62d01a"
+FIRST, SECOND = "f62d01a", "de4d795"  # the commits of the released versions
 CA = "/api/v1/namespaces/gpupin/secrets/gpupin-ca"
 
 
 @pytest.fixture
-def released_source(tmp_path):
-    archive = ["git", "-C", ROOT, "archive", "--output", tmp_path / "source.tar", RELEASED]
+def released_source(tmp_path, commit):
+    archive = ["git", "-C", ROOT, "archive", "--output", tmp_path / "source.tar", commit]
     if not shutil.which("git") or subprocess.run(archive, capture_output=True).returncode:
-        pytest.skip(f"this is not a git checkout that has commit {RELEASED}")
+        pytest.skip(f"this is not a git checkout that has commit {commit}")
     with tarfile.open(tmp_path / "source.tar") as tar:
         tar.extractall(tmp_path / "source", filter="data")
     return tmp_path / "source"
 
 
 @pytest.fixture
-def released(cluster, released_source, monkeypatch):
+def released(cluster, released_source, commit, monkeypatch):
     """Installs the released chart, whose pods then run the released code."""
     environment = LocalPod._environment
 
@@ -41,15 +43,17 @@ def released(cluster, released_source, monkeypatch):
         return environment(local, container) | extra
 
     monkeypatch.setattr(LocalPod, "_environment", with_released_code)
-    cluster.release.uninstall()
+    cluster.uninstall()
     with monkeypatch.context() as patch:
         patch.setattr(release, "CHART", released_source / "deploy/chart")
-        patch.delitem(cluster.release._base, "relay")
+        if commit == FIRST:
+            patch.delitem(cluster.release._base, "relay")
         cluster.configure({"image": {"tag": "released"}})
 
 
-def test_an_upgrade_disturbs_no_pod_and_keeps_what_was_stored(cluster, team, released):
-    assert "gpupin_wakeups_total" not in "".join(cluster.metrics()), "the released code runs"
+@pytest.mark.parametrize("commit", [FIRST, SECOND])
+def test_an_upgrade_disturbs_no_pod_and_keeps_what_was_stored(cluster, team, released, commit):
+    assert "gpupin_braked_pods" not in "".join(cluster.metrics()), "the released code runs"
     cluster.gpupin("cordon", MIG.uuids[0])
     cluster.cleanup.callback(cluster.gpupin, "uncordon", MIG.uuids[0])
     team.create(pod("holder", pin=A.uuids[0]))
@@ -59,8 +63,10 @@ def test_an_upgrade_disturbs_no_pod_and_keeps_what_was_stored(cluster, team, rel
     team.wait_until_waiting("waiter")
     ca = cluster.kube.get(CA)["data"]
 
-    with pytest.raises(GpupinError, match="--reset-then-reuse-values"):
-        cluster.sandbox.helm("upgrade", "gpupin", release.CHART, "-n", "gpupin", "--reuse-values")
+    if commit == FIRST:
+        reusing = ("upgrade", "gpupin", release.CHART, "-n", "gpupin", "--reuse-values")
+        with pytest.raises(GpupinError, match="--reset-then-reuse-values"):
+            cluster.sandbox.helm(*reusing)
     old_pods = {local.name for local in cluster.sandbox.kubelets.local.values()}
     cluster.configure({}, wait=False)
     shared, numbers = {keys.SHARE: "true"}, itertools.count()
@@ -85,3 +91,35 @@ def test_an_upgrade_disturbs_no_pod_and_keeps_what_was_stored(cluster, team, rel
     team.finish("holder")
     assert team.wait_until_running("waiter") == A.name
     assert team.wait_until_running("meanwhile-0") == MIG.name
+
+
+@pytest.mark.parametrize("commit", [SECOND])
+def test_preemption_works_beside_a_released_replica_whichever_leads(
+    cluster, team, classes, released
+):
+    (old,) = cluster.release.pods("scheduler")
+    path = f"/api/v1/namespaces/gpupin/pods/{old.name}"
+    # Without this label its ReplicaSet lets go of it, so that it outlives the rollout.
+    cluster.kube.patch(path, {"metadata": {"labels": {"pod-template-hash": None}}})
+    cluster.cleanup.callback(cluster.release.wait_until_ready)
+    cluster.cleanup.callback(cluster.kube.delete, path, {"gracePeriodSeconds": 0})
+    cluster.configure({}, wait=False)
+    assert cluster.kubectl("-n", "gpupin", "rollout", "status", "deployment").returncode == 0
+    low = {"priorityClassName": "low", "annotations": LINGERS}
+    run_all(team, *(pod(f"low-{at}", pin=uuid, **low) for at, uuid in enumerate(A.uuids[:2])))
+
+    def preempts(at):
+        team.create(pod(f"high-{at}", pin=A.uuids[at], priorityClassName="high"))
+        try:
+            wait_for("a victim", lambda: ending(team))
+            assert ending(team).keys() == {f"low-{at}"}
+        finally:
+            team.finish(f"low-{at}")
+        return team.wait_until_running(f"high-{at}") == A.name
+
+    assert leading_scheduler(cluster) is old
+    assert preempts(0)
+    old.processes["kube-scheduler"].signal_all(signal.SIGSTOP)
+    wait_for("the new replica to lead", lambda: leading_scheduler(cluster) not in (None, old))
+    assert preempts(1)
+    wait_until_told(cluster, team, "high-1", "Preempting")

@@ -2,9 +2,9 @@
 
 import time
 
-from gpupin.model.period import HOUR
-from gpupin.model.processes import ANNOTATION
-from gpupin.sources.nodes import NODES
+from gpupin.model.formats.period import HOUR
+from gpupin.model.formats.processes import ANNOTATION
+from gpupin.sources.objects.nodes import NODES
 from sandbox.kubelets import USE_ANNOTATION
 from sandbox.pods import pod
 from sandbox.processes import wait_for

@@ -6,12 +6,13 @@ import json
 import msgspec
 import pytest
 
-from gpupin.model import keys
-from gpupin.sources import dra, kube
-from gpupin.sources.kube import Kube
-from gpupin.sources.meta import Object
-from gpupin.sources.pods import WirePod
-from gpupin.sources.watch import Table, Watch
+from gpupin.model.formats import keys
+from gpupin.sources import dra
+from gpupin.sources.kube import client
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.meta import Object
+from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects.pods import WirePod
 from sandbox.control_plane import HAS_DRA
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
@@ -101,7 +102,7 @@ def test_a_fault_of_ours_on_one_object_costs_only_that_object(cluster, team):
 
 
 def test_pages_shrink_where_objects_are_large(cluster, team, monkeypatch):
-    monkeypatch.setattr(kube, "MAX_PAGE_BYTES", 300_000)
+    monkeypatch.setattr(client, "MAX_PAGE_BYTES", 300_000)
     sizes = {f"pod-{number:02}": 400_000 if number == 5 else 50_000 for number in range(20)}
     for name, size in sizes.items():
         team.create(unscheduled(name, containers=[container(args=["x" * size])]))

@@ -1,6 +1,7 @@
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.allocate.booking import book
+from gpupin.model.formats import keys
 from gpupin.settings import Mixing
 from sandbox.pods import container
 from tests.builders import SHARED, World, gpus
@@ -29,7 +30,7 @@ def test_refusals_are_the_same_words_on_every_node_so_that_they_add_up():
 def test_a_booking_requests_against_others_and_never_against_its_own_pod(world):
     mine = world.pod("mine", gpus=4)
     assert world.placement.filter(world.pod(gpus=4), ["n"], world.now).passed == ["n"]
-    assert world.placement.book(mine, "n", world.now) is None
+    assert book(world.ledger, mine, "n", world.now) is None
     assert world.placement.filter(world.pod(gpus=4), ["n"], world.now).passed == []
     assert world.placement.filter(mine, ["n"], world.now).passed == ["n"]
     world.ledger.unbook("mine")
@@ -37,9 +38,9 @@ def test_a_booking_requests_against_others_and_never_against_its_own_pod(world):
 
 
 def test_a_booking_goes_when_the_pod_turns_up_on_another_node(world):
-    world.placement.book(world.pod("mine", gpus=4), "n", world.now)
+    book(world.ledger, world.pod("mine", gpus=4), "n", world.now)
     world.run("mine", "other", gpus=4)
-    assert (world.free("n"), world.ledger.booked) == (4, set())
+    assert (world.free("n"), world.ledger.number_of_bookings()) == (4, 0)
 
 
 @pytest.mark.parametrize(
@@ -102,9 +103,7 @@ def test_preemption_is_judged_with_the_victims_gone(world):
     world.read("n", busy=[0, 1, 2, 3])
 
     def fits_after_eviction(count):
-        return world.placement.fits_after_evicting(
-            ["victim"], world.pod(gpus=count), "n", world.now
-        )
+        return world.fits_without(["victim"], "n", gpus=count)
 
     assert fits_after_eviction(3)
     assert not fits_after_eviction(4)

@@ -1,13 +1,13 @@
 """A hold covers only the devices that its pod waits for, and a whole node only for a time."""
 
 import pytest
-from msgspec.structs import replace
 
-from gpupin.model import keys
-from gpupin.model.holds import HOLD_SECONDS, Hold
+from gpupin.model.formats import keys
+from gpupin.model.state.holds import HOLD_SECONDS, Hold
 from gpupin.settings import LedgerSettings
+from scheduler_ext.evict.plans import hold_for
 from tests.builders import SHARED
-from tests.extender.contest import Contest
+from tests.eviction.contest import Contest
 
 KEPT = "had a pod that has waited longer for its pinned GPU"
 LIMIT = LedgerSettings().node_hold_seconds
@@ -84,7 +84,7 @@ def test_a_hold_on_a_whole_node_has_a_time_limit_that_no_renewal_or_lapse_restar
     keep_waiting(world, pod, 40)
     assert world.free("n") == 3
     world.tick(2 * HOLD_SECONDS)
-    assert list(world.ledger.holds) == []
+    assert world.ledger.holds() == []
     keep_waiting(world, pod, 20)
     assert world.free("n") == 3
 
@@ -111,6 +111,7 @@ def test_a_pin_that_has_used_up_its_time_gets_it_anew_when_it_preempts():
     world.occupy("holder", 0, priority=-1)
     keep_waiting(world, wait_for(world, 0, 1), LIMIT + 20)
     assert world.free("n") == 3
+    world.retry("pin")
     assert world.preempt() == ["holder"]
     world.tick()
     assert world.refusal("n", gpus=1) == KEPT
@@ -127,10 +128,11 @@ def test_the_published_time_counts_whatever_an_earlier_release_writes_later():
 
 
 @pytest.mark.parametrize("mode", ANY_NODE)
-def test_of_two_nominated_pods_of_the_same_second_one_can_start(mode):
+def test_of_two_preemptors_of_the_same_second_one_can_start(mode):
     world = Contest(mode)
     pods = [world.pod("pin", pin=world.uuid(0)), world.pod("request", gpus=4)]
     for pod in pods:
-        world.ledger.put_pod(replace(pod, nominated="n"))
+        world.ledger.put_pod(pod)
+        hold_for(world.ledger, pod, "n", (), world.now, world.now)
     world.tick()
     assert [world.placement.fits(pod, "n", world.now) for pod in pods] == [True, False]

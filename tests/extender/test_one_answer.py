@@ -13,16 +13,20 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from msgspec.structs import replace
 
-from gpupin.model import keys
-from gpupin.model.ledger import Ledger
-from gpupin.model.relay_status import RelayDevice, RelayStatus
+from gpupin.model.allocate.booking import book
+from gpupin.model.formats import keys
+from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
 from gpupin.model.reports.availability import availability
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
+from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.hold_review import review_holds
 from gpupin.settings import Mixing
-from gpupin.sources.holds import PublishedHolds, WireConfigMap
-from gpupin_cli.node_fit import NodeFit, node_fit
+from gpupin.sources.objects.config_maps import ConfigMap
+from gpupin.sources.objects.holds import PublishedHolds
+from gpupin_cli.explain.node_fit import NodeFit, node_fit
 from sandbox.pods import pod
+from scheduler_ext.evict.plans import hold_for
 from tests.builders import GPU, SHARED, World, gpus
 
 MACHINES = {name: gpus(name, 3) for name in ("a", "b")}
@@ -47,10 +51,10 @@ pod_fields = st.builds(
 class ConfigMapStore:
     """The one call that publishing makes."""
 
-    found = WireConfigMap()
+    found = ConfigMap()
 
     def patch(self, path, body):
-        self.found = msgspec.convert(body, WireConfigMap)
+        self.found = msgspec.convert(body, ConfigMap)
 
 
 class Agreement(RuleBasedStateMachine):
@@ -67,15 +71,18 @@ class Agreement(RuleBasedStateMachine):
         self.world.wait(1)
         return f"pod-{self.serial}"
 
-    @rule(fields=pod_fields, nominated=st.none() | node)
-    def a_pod_is_scheduled(self, fields, nominated):
+    @rule(fields=pod_fields, preempts_on=st.none() | node)
+    def a_pod_is_scheduled(self, fields, preempts_on):
         new = self.world.pend(self.new_name(), **fields)
         passed, _ = self.world.placement.filter(new, list(MACHINES), self.world.now)
         if passed:
-            assert self.world.placement.book(new, passed[0], self.world.now) is None
+            assert book(self.world.ledger, new, passed[0], self.world.now) is None
             self.ledger.put_pod(replace(new, node=passed[0], bound_at=self.world.now))
         else:
-            self.ledger.put_pod(replace(new, unschedulable=True, nominated=nominated))
+            self.ledger.put_pod(replace(new, unschedulable=True))
+            if preempts_on and not new.demand.pins:
+                victims = tuple(self.ledger.pods_on(preempts_on))
+                hold_for(self.ledger, new, preempts_on, victims, self.world.now, self.world.now)
 
     @rule(which=st.integers(0, 20))
     def a_pod_ends_or_gives_up(self, which):
@@ -97,7 +104,7 @@ class Agreement(RuleBasedStateMachine):
 
     @rule(name=node)
     def a_relay_reports(self, name):
-        pods = list(self.ledger.facts[name].pods.values())
+        pods = list(self.ledger.pods_on(name))
         holders = [each.uid for each in pods for _, n in each.demand.limits for _ in range(n)]
         devices = []
         for each in MACHINES[name].uuids:
@@ -110,24 +117,24 @@ class Agreement(RuleBasedStateMachine):
         self.ledger.directory.put_node(replace(found, relay=RelayStatus(devices=tuple(devices))))
 
     def commands_ledger(self):
-        self.ledger.review_holds(self.world.now)
+        review_holds(self.ledger, self.world.now)
         self.published.publish()
         fresh = Ledger(self.ledger.settings)
         for name, found in self.ledger.directory.nodes.items():
             fresh.directory.put_node(found)
             # What a command cannot know of the past is stated in the docs, and not compared here.
-            fresh.facts[name].history = self.ledger.facts[name].history.copy()
-        for known in (self.ledger.pending | self.ledger.placed).values():
+            fresh._facts[name].history = self.ledger._facts[name].history.copy()
+            fresh._facts[name].briefly_pinned = self.ledger._facts[name].briefly_pinned
+        for known in self.ledger.pods():
             fresh.put_pod(known)
         PublishedHolds(self.store, fresh, "gpupin").table().put(self.store.found)
-        fresh.review_holds(self.world.now)
         return fresh
 
     @invariant()
     def explain_and_the_free_count_say_what_the_extender_says(self):
         self.world.wait(1)
         fresh = self.commands_ledger()
-        for asked in [*self.ledger.pending.values(), *self.new_pods()]:
+        for asked in [*self.ledger.waiting_pods(), *self.new_pods()]:
             passed, refused = self.extenders_answer(asked)
             said = {name: text.replace("node(s) had", "has") for name, text in refused.items()}
             fits = {

@@ -5,14 +5,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpupin.model.allocate.booking import book
+from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.allocate.refusals import Code
-from gpupin.model.holders.claims import Claim
-from gpupin.model.quota import Quota, Quotas, total
-from gpupin.model.selector_annotations import MODEL
-from gpupin.sources import quotas
+from gpupin.model.cluster.dra import Claim
+from gpupin.model.cluster.quota import Quota, Quotas, total
+from gpupin.model.cluster.selector_annotations import MODEL
+from gpupin.model.waiting.hold_review import review_holds
+from gpupin.sources.objects import quotas
+from gpupin.sources.objects.pods import PREFERRED
 from sandbox.hardware import H100, Machine
 from sandbox.pods import container
-from scheduler_ext.wakeup import Waiting
+from scheduler_ext.wakeup.waiting import Waiting
 from tests.builders import GPU, SHARED, World, gpus, with_relay
 
 PINS, PLAIN = gpus("pins"), gpus("plain")
@@ -24,11 +28,11 @@ def limit(world, amount, resource=GPU, name="gpus"):
 
 
 def used(world, resource=GPU, namespace="team"):
-    return total(world.ledger.charges.current(), namespace, resource)
+    return total(world.ledger.quota_usage(), namespace, resource)
 
 
 def waits(world, **fields):
-    return world.ledger.quota_refusal(world.pod(**fields)) is not None
+    return quota_refusal(world.ledger, world.pod(**fields)) is not None
 
 
 @pytest.fixture
@@ -46,7 +50,7 @@ def test_a_pin_waits_behind_pins_and_requests_alike(world, first):
         "pins": "node(s) had no room in ResourceQuota gpus (pins and requests use 2 of its "
         "2 nvidia.com/gpu, and the pod needs 1 more)"
     }
-    assert list(world.ledger.holds) == [], "it may wait long, and keeps the GPU from nobody"
+    assert world.ledger.holds() == [], "it may wait long, and keeps the GPU from nobody"
     assert not waits(world, pin=C, namespace="other")
     world.end("first")
     assert not waits(world, pin=C)
@@ -74,11 +78,11 @@ def test_pods_that_wait_are_not_charged(world):
 def test_of_pods_that_passed_filter_together_only_those_within_quota_are_booked(world):
     pods = [world.pend(uuid, pin=uuid) for uuid in (A, B, C)]
     assert all(world.placement.filter(pod, ["pins"], world.now).passed for pod in pods)
-    first, second, third = (world.placement.book(pod, "pins", world.now) for pod in pods)
+    first, second, third = (book(world.ledger, pod, "pins", world.now) for pod in pods)
     assert (first, second, third.code) == (None, None, Code.OVER_QUOTA)
-    assert world.placement.book(pods[1], "pins", world.now) is None, "a Binding that is sent again"
+    assert book(world.ledger, pods[1], "pins", world.now) is None, "a Binding that is sent again"
     world.ledger.unbook(A)
-    assert world.placement.book(pods[2], "pins", world.now) is None
+    assert book(world.ledger, pods[2], "pins", world.now) is None
 
 
 def test_a_shared_device_counts_once_for_each_namespace(world):
@@ -129,9 +133,9 @@ BY_DRA = Machine("n", uses_dra=True).add(H100, slices=["1g.10gb"])
 def test_a_pin_is_charged_as_its_node_offers_the_device(machine, options, resource):
     world = World()
     world.run("seen-before-its-node", "n", pin=machine.uuids[0])
-    world.ledger.charges.current()
+    world.ledger.quota_usage()
     world.add(machine, **options)
-    assert {item.resource: n for item, n in world.ledger.charges.current().items()} == {resource: 1}
+    assert {item.resource: n for item, n in world.ledger.quota_usage().items()} == {resource: 1}
 
 
 def test_the_devices_that_a_selector_has_claimed_count_against_later_pods(world):
@@ -143,7 +147,7 @@ def test_the_devices_that_a_selector_has_claimed_count_against_later_pods(world)
 
 def test_the_tightest_of_several_quotas_holds(world):
     limit(world, 0, name="none")
-    assert "ResourceQuota none" in world.ledger.quota_refusal(world.pod(pin=A)).cause
+    assert "ResourceQuota none" in quota_refusal(world.ledger, world.pod(pin=A)).cause
 
 
 @pytest.mark.parametrize(
@@ -185,8 +189,6 @@ def test_a_pod_over_quota_does_not_hide_that_a_like_one_of_another_namespace_fit
         ({"hard": {f"requests.{GPU}": "1k", "requests.cpu": "4", "pods": "9"}}, [{GPU: 1000}]),
         ({"hard": {f"requests.{GPU}": "0"}, "scopes": []}, [{GPU: 0}]),
         ({"hard": {f"limits.{GPU}": "1", GPU: "1"}}, []),  # Kubernetes enforces neither
-        ({"hard": {f"requests.{GPU}": "1"}, "scopes": ["Terminating"]}, []),
-        ({"hard": {f"requests.{GPU}": "1"}, "scopeSelector": {"matchExpressions": [{}]}}, []),
         ({}, []),
     ],
 )
@@ -223,8 +225,63 @@ def test_in_any_order_a_pod_is_booked_just_if_its_namespace_stays_within_quota(e
             del running[oldest]
         elif fields and requested([*running.values(), fields]) <= 3:  # as Kubernetes admits them
             pod = world.pend(str(name), **fields)
-            refusal = world.placement.book(pod, "pins" if "pin" in fields else "plain", world.now)
+            refusal = book(world.ledger, pod, "pins" if "pin" in fields else "plain", world.now)
             is_over = refusal is not None and refusal.code is Code.OVER_QUOTA
             assert is_over == (held([*running.values(), fields]) > 3)
             running |= {} if refusal else {pod.uid: fields}
         assert used(world) == held(running.values())
+
+
+def test_a_namespace_that_is_over_one_quota_can_still_use_other_resources(world):
+    world.run("pins", "pins", pin=f"{A},{B},{C}")
+    assert waits(world, gpus=1)
+    assert not waits(world, gpus=1, resource="nvidia.com/mig-1g.10gb")
+
+
+def of_class(operator, *values):
+    term = {"scopeName": "PriorityClass", "operator": operator, "values": list(values)}
+    return {"scopeSelector": {"matchExpressions": [term]}}
+
+
+URGENT, DEADLINE = {"priorityClassName": "high"}, {"activeDeadlineSeconds": 60}
+WITH_CPU = {"initContainers": [container(resources={"requests": {"cpu": "1"}})]}
+FOREIGN_TERM = {"weight": 1, "podAffinityTerm": {"namespaceSelector": {}}}
+FOREIGN_AFFINITY = {"affinity": {"podAffinity": {PREFERRED: [FOREIGN_TERM]}}}
+
+
+@pytest.mark.parametrize(
+    ("scope", "covered", "other"),
+    [
+        (of_class("In", "high"), URGENT, {"priorityClassName": "low"}),
+        (of_class("NotIn", "high"), {}, URGENT),
+        (of_class("Exists"), URGENT, {}),
+        (of_class("DoesNotExist"), {}, URGENT),
+        ({"scopes": ["Terminating"]}, DEADLINE, {}),
+        ({"scopes": ["NotTerminating"]}, {}, DEADLINE),
+        ({"scopes": ["NotBestEffort"]}, WITH_CPU, {}),
+        ({"scopes": ["CrossNamespacePodAffinity"]}, FOREIGN_AFFINITY, {}),
+        ({"scopes": ["Terminating"]} | of_class("In", "high"), DEADLINE | URGENT, URGENT),
+    ],
+)
+def test_a_quota_with_scopes_counts_and_stops_just_the_pins_that_it_covers(scope, covered, other):
+    world = World(PINS)
+    spec = {"hard": {f"requests.{GPU}": "1"}} | scope
+    manifest = {"metadata": {"uid": "1", "namespace": "team"}, "spec": spec}
+    quotas.table(world.ledger.quotas).update(msgspec.Raw(msgspec.json.encode(manifest)))
+    world.run("other", "pins", pin=A, **other)
+    assert not waits(world, pin=B, **covered)
+    world.run("covered", "pins", pin=B, **covered)
+    assert (waits(world, pin=C, **covered), waits(world, pin=C, **other)) == (True, False)
+
+
+def test_waiting_pins_hold_no_more_than_their_quota():
+    machines = [gpus(f"n{number}") for number in range(20)]
+    world = World(*machines)
+    limit(world, 1)
+    for machine in machines:
+        world.run(f"holder-{machine.name}", machine.name, gpus=1, namespace="other")
+        pin = world.pend(f"pin-{machine.name}", pin=machine.uuids[0])
+        assert world.placement.filter(pin, [machine.name], world.now).passed == []
+    review_holds(world.ledger, world.now)
+    assert [hold.pod for hold in world.ledger.holds()] == ["pin-n0"]
+    assert sum(world.free(machine.name) for machine in machines) == 19 * 3

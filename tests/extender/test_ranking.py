@@ -1,6 +1,6 @@
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import Mixing, PlacementSettings, Strategy
 from sandbox.hardware import L4, Machine
 from tests.builders import World, gpus, with_relay

@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model import keys
 from gpupin.model.allocate.refusals import Code
-from gpupin.model.relay_status import UNKNOWN_HOLDER, RelayStatus
+from gpupin.model.cluster.reasons import Reason
+from gpupin.model.formats import keys
+from gpupin.model.formats.relay_status import UNKNOWN_HOLDER, RelayStatus
 from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.view import View
 from gpupin.settings import Mixing
@@ -48,11 +49,13 @@ def test_a_device_that_is_hidden_for_an_earlier_pin_is_not_trusted_to_stay_so(wo
     assert code(world, gpus=1) is Code.RELAY_NOT_DONE
 
 
-def test_a_pin_waits_for_starting_pods_if_its_device_is_hidden_only_for_an_earlier_pin(world):
+def test_a_pin_waits_until_the_relay_has_let_go_of_the_last_pin_and_found_starting_pods(world):
     report(world, {0: PINNED})
+    assert code(world, pin=UUIDS[0]) is Reason.IN_USE
+    report(world, {0: {"hidden": True}})
     world.run("job", "n", gpus=1)
     assert code(world, pin=UUIDS[0]) is Code.MAY_BE_IN_USE
-    report(world, {0: PINNED, 1: {"holders": ("job",)}})
+    report(world, {0: {"hidden": True}, 1: {"holders": ("job",)}})
     assert code(world, pin=UUIDS[0]) is None
 
 
@@ -79,7 +82,7 @@ def test_a_pin_waits_until_the_devices_of_every_gpu_pod_are_known(world, limit):
 @pytest.mark.parametrize("holder", ["job", UNKNOWN_HOLDER, "not-seen-yet"])
 def test_a_device_is_held_as_long_as_the_relay_says_so(world, holder):
     report(world, {0: {"holders": (holder,)}})
-    assert (code(world, pin=UUIDS[0]), world.free("n")) == (Code.IN_USE, 3)
+    assert (code(world, pin=UUIDS[0]), world.free("n")) == (Reason.IN_USE, 3)
 
 
 def test_a_pin_waits_for_the_one_holder_and_is_next(world):
@@ -98,9 +101,9 @@ def test_a_pin_waits_for_the_one_holder_and_is_next(world):
 
 def test_a_device_is_free_only_if_neither_the_relay_nor_prometheus_objects(world):
     report(world, {0: {"reason": "outside-use", "hidden": True}})
-    assert (world.free("n"), code(world, pin=UUIDS[0])) == (3, Code.OUTSIDE_USE)
+    assert (world.free("n"), code(world, pin=UUIDS[0])) == (3, Reason.OUTSIDE_USE)
     world.read("n", busy=[0, 1])
-    assert (world.free("n"), code(world, pin=UUIDS[1])) == (2, Code.OUTSIDE_USE)
+    assert (world.free("n"), code(world, pin=UUIDS[1])) == (2, Reason.OUTSIDE_USE)
 
 
 @pytest.mark.parametrize(
@@ -123,15 +126,15 @@ def test_a_cordoned_device_that_a_pod_still_holds_closes_nothing(world):
     held = {0: {"holders": ("job",), "reason": "cordoned"}}
     report(world, held, annotations={keys.CORDONED: UUIDS[0]})
     assert world.free("n") == 3
-    assert world.placement.fits_after_evicting(["job"], world.pod(gpus=3), "n", world.now)
-    assert not world.placement.fits_after_evicting(["job"], world.pod(gpus=4), "n", world.now)
+    assert world.fits_without(["job"], "n", gpus=3)
+    assert not world.fits_without(["job"], "n", gpus=4)
 
 
 def test_replicas_are_counted_by_device(world):
     world.run("job", "n", gpus=2)
     world.run("pin", "n", pin=UUIDS[0], annotations=SHARED)
     report(world, {0: PINNED, 1: {"holders": ("job", "job")}}, replicas=3)
-    assert (world.free("n"), code(world, pin=UUIDS[1])) == (7, Code.IN_USE)
+    assert (world.free("n"), code(world, pin=UUIDS[1])) == (7, Reason.IN_USE)
     assert code(world, pin=UUIDS[0], annotations=SHARED) is None
 
 

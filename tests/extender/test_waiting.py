@@ -3,11 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model.holds import HOLD_SECONDS
+from gpupin.model.cluster.quota import Quota
+from gpupin.model.state.holds import HOLD_SECONDS
+from gpupin.model.waiting.hold_review import review_holds
 from gpupin.settings import Mixing
 from sandbox.pods import container
-from scheduler_ext.wakeup import FORGET_SECONDS, Waiting
-from tests.builders import SHARED, World, gpus
+from scheduler_ext.evict.plans import hold_for
+from scheduler_ext.wakeup.waiting import FORGET_SECONDS, Waiting
+from tests.builders import GPU, SHARED, World, gpus
 
 NODE = gpus("n")
 UUID = NODE.uuids[0]
@@ -25,7 +28,7 @@ def world():
 
 
 def wakes(world):
-    world.ledger.review_holds(world.now)
+    review_holds(world.ledger, world.now)
     due = world.waiting.wakeup_is_due(world.now)
     if due:
         world.waiting.woken(world.now)
@@ -80,8 +83,8 @@ def test_an_exclusive_pin_behind_the_lock_holds_back_later_shared_pins(world):
     assert world.refusal("n", pin=NODE.uuids[1], annotations=SHARED) is None
 
 
-def nominate(world, **fields):
-    world.ledger.put_pod(replace(world.pod("high", priority=10, **fields), nominated="n"))
+def promise_room(world, **fields):
+    hold_for(world.ledger, world.pend("high", priority=10, **fields), "n", (), world.now, world.now)
     wakes(world)
 
 
@@ -97,7 +100,7 @@ def nominate(world, **fields):
 )
 def test_room_freed_by_eviction_is_kept_for_the_pod_that_caused_it(world, fields, reason):
     world.read("n", busy=[3])
-    nominate(world, gpus=2)
+    promise_room(world, gpus=2)
     assert world.refusal("n", **fields) == reason
     assert world.refusal("n", name="high", gpus=2, priority=10) is None
 
@@ -112,14 +115,12 @@ def test_no_room_is_promised_to_a_pod_that_evicted_nobody():
 
 
 def test_a_device_freed_by_eviction_is_kept_for_the_pin_that_caused_it(world):
-    nominate(world, pin=UUID)
+    promise_room(world, pin=UUID)
     assert world.refusal("n", gpus=1) == KEPT
 
 
-def test_promised_room_outlasts_a_withdrawn_nomination_but_not_for_long(world):
-    """The scheduler withdraws it when filter refuses the pod before its last victim has gone."""
-    nominate(world, gpus=4)
-    world.pend("high", gpus=4, priority=10)
+def test_promised_room_is_not_kept_for_long(world):
+    promise_room(world, gpus=4)
     refuse(world, "low", gpus=1)
     assert not wakes(world)
     world.wait(HOLD_SECONDS + 1)
@@ -191,3 +192,25 @@ def test_a_pod_that_the_watch_never_shows_is_forgotten_in_the_end(world):
     world.wait(FORGET_SECONDS + 1)
     wakes(world)
     assert world.waiting.pods == {}
+
+
+@pytest.mark.parametrize("priority", [0, 1000])
+def test_a_pin_of_two_gpus_is_not_overtaken_by_a_stream_of_pins_of_one(world, priority):
+    world.run("holder", "n", pin=UUID)
+    both = world.pod(
+        "both", pin=",".join(NODE.uuids[:2]), priority=priority, preemptionPolicy="Never"
+    )
+    world.ledger.put_pod(replace(both, unschedulable=True))
+    wakes(world)
+    world.end("holder")
+    assert [world.refusal("n", pin=uuid) for uuid in NODE.uuids] == [KEPT, KEPT, None, None]
+    assert world.placement.fits(both, "n", world.now)
+
+
+def test_a_preemptor_that_is_over_its_quota_loses_its_hold(world):
+    promise_room(world, pin=UUID)
+    world.ledger.quotas.put("none", Quota("team", "none", {GPU: 0}))
+    for _ in range(3):
+        world.wait(HOLD_SECONDS / 2)
+        wakes(world)
+    assert world.ledger.holds() == []

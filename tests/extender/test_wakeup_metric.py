@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler_ext.wakeup import ANSWER_SECONDS, Waiting
+from scheduler_ext.wakeup.waiting import ANSWER_SECONDS, Waiting
 from tests.builders import World, gpus
 
 

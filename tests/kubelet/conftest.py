@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.real_node.cluster import VALUES
 from sandbox.real_node.remote import real_cluster
 from sandbox.real_node.team import collisions

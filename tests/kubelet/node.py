@@ -1,6 +1,6 @@
 """The node that these tests share, and what several of them do with it."""
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.hardware import A100, Machine
 from sandbox.pods import pod
 from sandbox.processes import wait_for

@@ -1,27 +1,17 @@
 """Mode `exact`: the kubelet hands out the very devices that the extender chose."""
 
-import itertools
+import time
 
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.model import assigned, keys
-from sandbox.hardware import A100, H100, Machine
-from sandbox.pods import pod
+from gpupin.model.formats import keys
+from sandbox.pods import container, pod
 from sandbox.processes import wait_for
+from sandbox.real_node.cluster import VALUES
 from sandbox.real_node.workload import mixed_pods
+from tests.kubelet.burst import A100S, GPUS, H100S, TWO_MODELS, run_a_burst, with_selectors
 from tests.kubelet.node import MACHINE, PROMPT
-
-TWO_MODELS = Machine(MACHINE.name).add(A100, 4).add(H100, 4)
-GPUS = TWO_MODELS.uuids
-A100S, H100S = GPUS[:4], GPUS[4:]
-SELECTORS = [
-    ({}, GPUS),
-    ({"gpupin.io/model": "H100"}, H100S),
-    ({"gpupin.io/one-of": ",".join(GPUS[2:6])}, GPUS[2:6]),
-    ({"gpupin.io/min-memory": "50GB", "gpupin.io/exclude": H100S[0]}, H100S[1:]),
-    ({"nvidia.com/nouse-gputype": "H100"}, A100S),
-]
 
 
 @pytest.fixture
@@ -34,36 +24,16 @@ def mode():
     return keys.EXACT_MODE
 
 
-def with_selectors(pods):
-    """Gives the ordinary pods the selectors in turn. Returns the devices that will do for each."""
-    allowed, selectors = {}, itertools.cycle(SELECTORS)
-    for each in pods:
-        if pin := each["spec"]["containers"][0].get("env"):
-            devices = pin[0]["value"].split(",")
-        else:
-            each["metadata"]["annotations"], devices = next(selectors)
-        allowed[each["metadata"]["name"]] = set(devices)
-    return allowed
-
-
 def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
-    pods = mixed_pods(20, GPUS, seed=2)
-    allowed = with_selectors(pods)
-    team.create_at_once(pods)
-    team.wait_until_ended()
+    run_a_burst(team)
 
-    runs = team.runs()
-    assert {run.pod for run in runs} == allowed.keys(), team.failures()
-    for run in runs:
-        assignment = assigned.decode(
-            team.get(run.pod)["metadata"]["annotations"][assigned.ANNOTATION]
-        )
-        (own,) = (each for each in assignment.containers if each.name == run.container)
-        # The kubelet passes an init container's devices on in an order of its own.
-        has_init = any(each.init for each in assignment.containers)
-        expected = set(assignment.devices() if has_init else own.devices)
-        assert len(run.devices) == len(own.devices), run
-        assert set(run.devices) <= expected <= allowed[run.pod], run
+
+def test_the_gpus_of_the_last_pod_to_complete_go_to_the_next(team):
+    """Before 1.32, the kubelet goes on listing that pod's devices until it admits another."""
+    for name in ("first", "second"):
+        main = container(gpus=len(GPUS), command=["sleep", "0.1"])
+        team.create(pod(name, gpus=1, containers=[main], restartPolicy="Never"))
+        team.wait_until_ended(90)
 
 
 @pytest.mark.pods_fail
@@ -144,3 +114,46 @@ def test_a_change_of_mode_harms_no_running_pod_and_keeps_their_devices_from_othe
     assert_the_rest_goes_to_a_new_pod()
     kept = sorted((run.pod, run.running) for run in team.runs() if run.pod != "rest")
     assert kept == [("pin-by-limit", True), ("pin-by-variable", True), ("selected", True)]
+
+
+def assert_that_the_pin_restarts(cluster, team):
+    cluster.node.crash_containers(team.name, "pin")
+    wait_for("its second run", lambda: len(team.runs()) == 2)
+    assert team.devices() == {"pin": {GPUS[3]}}
+
+
+def test_without_its_relay_a_pins_limit_is_served_for_as_long_as_the_pin_runs(cluster, team):
+    def times_registered():
+        return (cluster.logs / "relay-limit.log").read_text().count("offering gpupin.io/relay")
+
+    team.create(pod("pin", pin=GPUS[3]))
+    team.wait_for_devices("pin")
+    assert cluster.disable_relay().splitlines()[0].endswith(f"gpupin.io/relay: {team.name}/pin")
+    before = wait_for("it to register", times_registered)
+    cluster.node.start_kubelet(PROMPT)
+    wait_for("it to register again", lambda: times_registered() > before)
+    cluster.wait_until_offered(GPUS, by_relay=False)
+    assert_that_the_pin_restarts(cluster, team)
+    assert "cannot restart" not in cluster.node.gpupin("doctor").stdout
+
+    jobs = "/apis/batch/v1/namespaces/gpupin/jobs"
+    cluster.enable_relay(keys.EXACT_MODE)
+    wait_for("the Job to make way for the relay", lambda: not cluster.kube.items(jobs))
+    cluster.disable_relay()
+    assert cluster.kube.items(jobs)
+    team.delete("pin")
+    wait_for("the Job to end with the pin", lambda: not cluster.kube.items(jobs))
+
+
+@pytest.mark.slow
+def test_a_pin_restarts_after_an_uninstall_once_the_kubelet_would_have_forgotten_its_limit(
+    cluster, team
+):
+    team.create(pod("pin", pin=GPUS[3]))
+    team.wait_for_devices("pin")
+    cluster.node.helm_uninstall()
+    try:
+        time.sleep(5 * 60 + 20)
+        assert_that_the_pin_restarts(cluster, team)
+    finally:
+        cluster.node.helm_install(VALUES)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpupin.model.formats import keys
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from sandbox.real_node.workload import mixed_pods
@@ -123,3 +124,27 @@ def test_a_burst_of_every_shape_all_runs_under_the_topology_manager(
     assert {run.pod for run in runs} == {each["metadata"]["name"] for each in pods}
     assert {uuid for run in runs for uuid in run.devices} <= set(usable)
     assert all(run.devices for run in runs)
+
+
+def test_the_gpus_are_not_read_while_the_gpu_operator_upgrades_the_driver(cluster):
+    busy, cordoned = GPUS[:2]
+    switch = "nvidia.com/gpu.deploy.device-plugin"
+    # The cordon shows when the relay has seen the label, and then that two readings were due.
+    cluster.patch_node_metadata(
+        labels={switch: "paused-for-driver-upgrade"}, annotations={keys.CORDONED: cordoned}
+    )
+    try:
+        wait_for("the reason", lambda: cluster.relay_status()[cordoned].reason)
+        cluster.node.set_outside_use([busy])
+        wait_for("the cordon", lambda: cluster.relay_status()[cordoned].hidden)
+        assert cluster.relay_status()[busy].reason is None
+    finally:
+        cluster.patch_node_metadata(labels={switch: None})
+    wait_for("the next reading", lambda: cluster.relay_status()[busy].reason == "outside-use")
+
+
+def test_one_error_from_nvml_costs_the_node_its_gpus_only_until_the_plugin_restarts(cluster):
+    cluster.node.raise_nvml_error()
+    cluster.wait_until_offered([])
+    cluster.replace_plugin_pod()
+    cluster.wait_until_offered(GPUS)

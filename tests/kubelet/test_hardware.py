@@ -2,9 +2,10 @@
 
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from sandbox.hardware import A100, H100, Machine
 from sandbox.pods import pod
+from sandbox.processes import wait_for
 from tests.kubelet.node import MACHINE, ordinary, the_one_left, wait_until_started
 
 SMALL, LARGE = "1g.10gb", "3g.40gb"
@@ -51,3 +52,24 @@ def test_a_pin_of_a_time_sliced_gpu_hides_all_its_replicas(machine, team):
     given = sorted(uuid for (uuid,) in team.devices().values())
     assert given == sorted([pinned, *shared, *shared])
     team.wait_until_waiting(the_one_left(team))
+
+
+@pytest.mark.parametrize("machine", [MIXED])
+def test_an_xid_takes_all_slices_of_its_card(cluster, machine):
+    whole, card = machine.gpus
+    cluster.node.raise_xid(card.uuid)
+    cluster.wait_until_offered([whole.uuid])
+    cluster.replace_plugin_pod()
+    wait_for("the plugin", lambda: not any(d.reason for d in cluster.relay_status().values()))
+    cluster.gpupin("recover", card.uuid)
+    cluster.wait_until_offered(machine.uuids)
+
+
+@pytest.mark.parametrize("machine", [Machine(MACHINE.name).add(A100, 3)])
+def test_a_pod_keeps_its_gpu_to_itself_when_time_slicing_is_turned_on(cluster, machine, team):
+    team.create(pod("job", gpus=1))
+    (held,) = team.wait_for_devices("job")
+    cluster.change_hardware(TIME_SLICED)
+    wait_for("the replicas", lambda: cluster.allocatable() == 4)
+    cluster.wait_until_offered(set(machine.uuids) - {held})
+    assert cluster.relay_status()[held].holders == (team.get("job")["metadata"]["uid"],)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpupin.model.health import Signals
+from gpupin.model.formats.signals import Signals
 from sandbox.hardware import Machine
 from sandbox.pods import pod
 from tests.kubelet.node import GPUS, MACHINE, PROMPT

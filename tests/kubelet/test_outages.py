@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from node_agent.relay.plugin import RESTART_SECONDS
 from sandbox.pods import pod
 from sandbox.processes import wait_for
@@ -39,6 +39,7 @@ def assert_never_restarted(team):
     assert sorted(runs) == [("holder", True), ("pin", True)]
 
 
+@pytest.mark.slow
 def test_restarts_in_any_order_harm_no_pod_and_keep_the_fence(cluster, team):
     for order in (("agent", "kubelet"), *itertools.permutations(("kubelet", "relay", "plugin"))):
         for part in order:

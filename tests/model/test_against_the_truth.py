@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
-from gpupin.model.allocate.availability import free_replicas, room
+from gpupin.model.allocate.availability import free_replicas, requestable
+from gpupin.model.allocate.booking import book
 from gpupin.settings import Mixing
 from tests.builders import SHARED, World, gpus
 
@@ -49,7 +50,7 @@ class Truth(RuleBasedStateMachine):
         self.world.wait(1)
         pod = self.world.pod(f"pod-{self.serial}", **fields)
         passed = self.world.placement.filter(pod, ["n"], self.world.now).passed
-        assert bool(passed) == (self.world.placement.book(pod, "n", self.world.now) is None)
+        assert bool(passed) == (book(self.world.ledger, pod, "n", self.world.now) is None)
         if passed:
             self.pods[pod.name] = replace(pod, node="n", bound_at=self.world.now)
             self.world.ledger.put_pod(self.pods[pod.name])
@@ -152,7 +153,7 @@ class Truth(RuleBasedStateMachine):
         self.calm_down()
         if self.labels or not self.was_shared:
             found = self.world.resource("n")
-            assert room(found, free_replicas(found)) == len(
+            assert requestable(found, free_replicas(found)) == len(
                 set(DEVICES) - self.requested() - self.pinned()
             )
         while self.pods:
@@ -172,8 +173,7 @@ class OnlyPods(Truth):
 
     @invariant()
     def evicting_every_pod_would_free_every_device(self):
-        whole_node = self.world.pod(gpus=len(DEVICES))
-        assert self.world.placement.fits_after_evicting(self.pods, whole_node, "n", self.world.now)
+        assert self.world.fits_without(self.pods, "n", gpus=len(DEVICES))
 
 
 TestTruth, TestOnlyPods = Truth.TestCase, OnlyPods.TestCase

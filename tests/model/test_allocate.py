@@ -4,10 +4,14 @@ import threading
 
 import pytest
 
-from gpupin.model import keys, ledger
-from gpupin.model.allocate import allocate
+from gpupin.model.allocate import allocate, booking
+from gpupin.model.allocate.assignment import Assignment
+from gpupin.model.allocate.booking import book
 from gpupin.model.allocate.refusals import Code
-from gpupin.model.assignment import Assignment
+from gpupin.model.allocate.without_extender import allocate_as_its_scheduler_will
+from gpupin.model.cluster.dra import Claim
+from gpupin.model.cluster.reasons import Reason
+from gpupin.model.formats import keys
 from gpupin.settings import Mixing
 from sandbox.hardware import H100, Machine
 from sandbox.pods import container
@@ -55,7 +59,7 @@ def test_a_limit_beside_a_pin_needs_a_device_that_the_kubelet_can_book():
 
 @pytest.mark.parametrize(
     ("position", "code", "remedy"),
-    [(0, Code.CORDONED, "Pin another device"), (1, Code.SPLIT, "Pin one of its slices: MIG-")],
+    [(0, Reason.CORDONED, "Pin another device"), (1, Reason.SPLIT, "Pin one of its slices: MIG-")],
 )
 def test_a_refusal_has_a_code_the_device_and_a_remedy(position, code, remedy):
     machine = Machine("n").add(H100).add(H100, slices=["3g.40gb"])
@@ -77,14 +81,30 @@ def test_of_two_threads_that_check_at_once_only_one_books_the_last_gpu(monkeypat
             outcomes.append("alone")
         return outcome
 
-    def book(name):
-        outcomes.append(type(world.ledger.book(world.pod(name, gpus=1), "n", world.now)))
+    def bind(name):
+        outcomes.append(book(world.ledger, world.pod(name, gpus=1), "n", world.now))
 
     outcomes = []
-    monkeypatch.setattr(ledger, "allocate", allocate_and_pause)
-    threads = [threading.Thread(target=book, args=(name,)) for name in "ab"]
+    monkeypatch.setattr(booking, "allocate", allocate_and_pause)
+    threads = [threading.Thread(target=bind, args=(name,)) for name in "ab"]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert (outcomes.count(Assignment), len(world.ledger.booked)) == (1, 1)
+    assert (outcomes.count(None), world.ledger.number_of_bookings()) == (1, 1)
+
+
+def test_a_dra_pin_waits_for_another_claim_but_not_for_outside_use():
+    machine = gpus("n", uses_dra=True)
+    world = World(machine)
+    world.read("n", busy=[0])
+    world.ledger.put_claim("claim", Claim("claim", ("n/gpu-1",), ("other",)), world.now)
+
+    def outcome(uuid):
+        claims = {"schedulerName": "default-scheduler", "resourceClaims": [{"name": "pin"}]}
+        return allocate_as_its_scheduler_will(
+            world.ledger.state("n"), world.pod(pin=uuid, **claims)
+        )
+
+    assert isinstance(outcome(machine.uuids[0]), Assignment)
+    assert outcome(machine.uuids[1]).code is Reason.IN_USE

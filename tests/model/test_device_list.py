@@ -1,6 +1,6 @@
 import pytest
 
-from gpupin.model.device_list import Kind, parse
+from gpupin.model.formats.device_list import Kind, parse
 
 A = "GPU-7dfa7b70-34fb-bcce-e2df-130ebb7fd047"
 B = "MIG-56c30729-347f-5dd6-8da0-c3cc59e969e0"

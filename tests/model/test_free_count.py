@@ -1,11 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model import keys
-from gpupin.model.findings import Trouble, findings_on
-from gpupin.model.holders.claims import Claim
-from gpupin.model.nodes import Offer
-from gpupin.model.readings import Reading
+from gpupin.model.allocate.booking import book
+from gpupin.model.cluster.dra import Claim
+from gpupin.model.cluster.nodes import Offer
+from gpupin.model.cluster.readings import Reading
+from gpupin.model.formats import keys
+from gpupin.model.reports.findings import Trouble, findings_on
 from gpupin.settings import LedgerSettings, Mixing
 from sandbox.hardware import H100, Machine
 from tests.builders import GPU, SHARED, World, gpus, node_of, slice_of
@@ -256,7 +257,7 @@ def test_pods_that_are_seen_before_their_node_count_and_nothing_is_left_after():
     assert world.free("n") == 1
     world.ledger.directory.drop_node("n")
     world.end("early")
-    assert world.ledger.facts == {}
+    assert world.ledger.node_names() == []
 
 
 def test_collisions_and_missing_devices_are_found(world):
@@ -331,7 +332,7 @@ def test_a_pod_keeps_the_time_of_its_booking_whatever_time_the_api_gives(world):
     world.read("n", busy=[0])
     world.wait(0.5)
     pod = world.pod("job", gpus=1)
-    world.placement.book(pod, "n", world.now)
+    book(world.ledger, pod, "n", world.now)
     assert world.free("n") == 2, "load from before the booking is not the pod's"
     world.ledger.put_pod(replace(pod, node="n", bound_at=world.now - 1))
     assert world.free("n") == 2
@@ -357,7 +358,7 @@ def test_short_jobs_that_follow_each_other_are_not_outside_use_under_the_next(wo
     assert world.free("n") == 4
     world.run("low", "n", gpus=2)
     world.read("n", busy=[0, 1], named={0: "low", 1: "low"}, after=60)
-    assert world.placement.fits_after_evicting(["low"], world.pod(gpus=4), "n", world.now)
+    assert world.fits_without(["low"], "n", gpus=4)
 
 
 def test_a_guess_at_one_ended_pods_device_does_not_cost_another_its_own(world):
@@ -378,3 +379,14 @@ def test_a_pin_waits_until_readings_tell_an_ended_pods_load_from_outside_use(wor
     world.read("n", busy=[0])
     assert "busy outside" in world.refusal("n", pin=UUIDS[0])
     assert world.refusal("n", pin=UUIDS[3]) is None
+
+
+@pytest.mark.parametrize("pause", [1, 20, 50])
+def test_outside_use_in_the_first_reading_is_not_put_down_to_a_pod_that_came_later(pause):
+    world, placed = World(gpus("n", 3)), 0
+    world.read("n", busy=[0, 1])
+    for number in range(6):
+        world.wait(1)
+        placed += book(world.ledger, world.pod(f"job-{number}", gpus=1), "n", world.now) is None
+        world.read("n", busy=[0, 1], after=pause)
+    assert placed == 1

@@ -5,16 +5,17 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model import health, keys
 from gpupin.model.allocate.availability import why_not_pinnable
-from gpupin.model.allocate.refusals import Code
-from gpupin.model.findings import ailing_gpus, findings_of_sick
-from gpupin.model.health import Signals, Xid
-from gpupin.model.side_effects import side_effects
-from gpupin.model.xid_history import RECENT_SECONDS, last_onsets, xids_at
+from gpupin.model.cluster import health
+from gpupin.model.cluster.reasons import Reason
+from gpupin.model.cluster.xid_history import RECENT_SECONDS, last_onsets, xids_at
+from gpupin.model.formats import keys
+from gpupin.model.formats.signals import Signals, Xid
+from gpupin.model.reports.findings import findings_of_sick, unhealthy_gpus
+from gpupin.model.reports.side_effects import side_effects
 from gpupin.settings import Mixing, Strategy
 from sandbox.hardware import H100, Machine
-from scheduler_ext.ranking import rank
+from scheduler_ext.filter.ranking import rank
 from tests.builders import GPU, SHARED, World, gpus, node_of, with_relay
 
 N = gpus("n")
@@ -36,7 +37,7 @@ def first_gpu(machine, **changes):
 def export(world, signals, **reading):
     """One poll, in which dcgm-exporter shows these signals for the first GPU."""
     world.read("n", **reading)
-    readings = world.ledger.facts["n"].history.readings
+    readings = world.ledger.readings("n")
     first = world.machines["n"].gpus[0].uuid
     shown = {key: replace(r, signals=signals) for key, r in readings.items() if r.gpu_uuid == first}
     world.ledger.observe("n", shown, world.now)
@@ -65,6 +66,13 @@ def sicken(request):
         (XID_48, "sick (XID 48, uncorrectable memory error; reset the GPU)"),
         (Signals(xids=(Xid(79, 1),)), "sick (XID 79, fell off the bus; reboot the node)"),
         (Signals(xids=(Xid(74, 1),)), "degraded (XID 74, NVLink error; reset the GPU)"),
+        (
+            Signals(xids=(Xid(109, 1),)),
+            "degraded (XID 109, context switch timed out; reset the GPU)",
+        ),
+        (Signals(xids=(Xid(155, 1),)), "sick (XID 155, hardware error; reset the GPU)"),
+        (Signals(xids=(Xid(156, 1),)), "sick (XID 156, hardware error; reset the GPU)"),
+        (Signals(xids=(Xid(158, 1),)), "sick (XID 158, stopped responding; reset the GPU)"),
         (Signals(xids=(Xid(79),)), "degraded (an old XID 79, fell off the bus; reboot the node)"),
         (DOUBLE_BIT, "sick (2 uncorrectable memory errors; reset the GPU)"),
         (Signals(remap_failed=True), "sick (bad memory could not be remapped; replace the GPU)"),
@@ -78,7 +86,7 @@ def test_each_signal_has_a_status_a_cause_and_an_action(signals, summary):
     assert verdict(signals).summary == summary
 
 
-@pytest.mark.parametrize("code", [13, 31, 43, 45, 68, 94, 109, 63, 92, 9999])
+@pytest.mark.parametrize("code", [13, 31, 43, 45, 68, 94, 63, 92, 9999])
 def test_an_applications_own_xid_or_a_harmless_one_changes_nothing(code):
     assert verdict(Signals(xids=(Xid(code, 900),))) == health.HEALTHY
 
@@ -126,7 +134,7 @@ def test_a_sick_gpu_takes_no_pin_and_costs_its_node_no_other(sicken):
     world = sicken()
     for annotations in (None, SHARED):
         refusal = world.allocate("n", pin=FIRST, annotations=annotations)
-        assert (refusal.code, refusal.temporary) == (Code.SICK, False)  # so it gets no hold
+        assert (refusal.code, refusal.temporary) == (Reason.SICK, False)  # so it gets no hold
     assert world.free("n") == 3
     assert world.refusal("n", pin=N.uuids[1]) is None
 
@@ -167,7 +175,7 @@ def test_the_holders_of_a_sick_gpu_are_told_and_nobody_else(sicken):
     world = sicken(MIG)
     for name, uuid in zip(("large", "small", "other"), MIG.uuids, strict=True):
         world.run(name, "n", pin=uuid)
-    (finding,) = findings_of_sick(ailing_gpus(world.ledger.state("n")))
+    (finding,) = findings_of_sick(unhealthy_gpus(world.ledger.state("n")))
     assert (finding.uuid, [pod.name for pod in finding.pods]) == (FIRST, ["large", "small"])
     assert "uncorrectable memory error" in finding.summary
 
@@ -175,7 +183,7 @@ def test_the_holders_of_a_sick_gpu_are_told_and_nobody_else(sicken):
 def test_a_degraded_gpu_stays_in_use():
     world = World(first_gpu(N, health=Signals(remapped_rows=2)))
     assert (world.free("n"), world.refusal("n", pin=FIRST)) == (4, None)
-    assert not list(findings_of_sick(ailing_gpus(world.ledger.state("n"))))
+    assert not list(findings_of_sick(unhealthy_gpus(world.ledger.state("n"))))
 
 
 def test_a_gpu_comes_back_when_its_signal_clears():

@@ -1,14 +1,15 @@
 import msgspec
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.model.reports.alerts import alerts
 from gpupin.model.reports.availability import availability
 from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.jobs import gpu_pods, job_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
+from gpupin.model.waiting.hold_review import review_holds
 from gpupin.settings import Mixing
-from gpupin.sources.pods import WirePod
+from gpupin.sources.objects.pods import WirePod
 from sandbox.hardware import H100, L4, Machine
 from sandbox.pods import pod
 from tests.builders import GPU, World, gpus
@@ -108,5 +109,5 @@ def test_the_schedulers_message_is_not_read():
     condition = {"type": "PodScheduled", "reason": "Unschedulable", "message": message}
     manifest = pod(pin=A.uuids[0]) | {"status": {"conditions": [condition]}}
     world.ledger.put_pod(msgspec.convert(manifest, WirePod).to_model())
-    world.ledger.review_holds(world.now)
+    review_holds(world.ledger, world.now)
     assert room(world).total == 3

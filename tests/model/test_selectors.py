@@ -1,18 +1,21 @@
 """Which devices a selector takes, and on which nodes a pod with one fits."""
 
+import itertools
+
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model import keys
+from gpupin.model.allocate.booking import allocate_on, book
 from gpupin.model.allocate.refusals import Code
-from gpupin.model.findings import Trouble, findings_of_waiting_pods, findings_on
+from gpupin.model.cluster.selector_annotations import read_selector
+from gpupin.model.formats import keys
 from gpupin.model.reports.availability import availability
+from gpupin.model.reports.findings import Trouble, findings_of_waiting_pods, findings_on
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
-from gpupin.model.selector_annotations import read_selector
 from gpupin.settings import Strategy
-from gpupin_cli.node_fit import node_fit
+from gpupin_cli.explain.node_fit import node_fit
 from sandbox.hardware import A100, H100, L4, Card, Machine
 from sandbox.pods import container
 from tests.builders import GPU, World, gpus, in_pairs, with_relay
@@ -181,8 +184,9 @@ def test_with_an_init_container_the_pods_devices_come_from_one_set():
     world = exact(PAIRS)
     world.read("n", busy=[0])
     asked = world.pod(gpus=2, initContainers=[container("i", gpus=1)], annotations=NVLINK)
-    assert positions(world, world.ledger.book(asked, "n", world.now)) == [[2], [2, 3]]
-    assert list(world.ledger.placed[asked.uid].assigned.devices().values()) == [1, 1]
+    assert positions(world, allocate_on(world.ledger, asked, "n", world.now)) == [[2], [2, 3]]
+    assert book(world.ledger, asked, "n", world.now) is None
+    assert list(world.ledger.placed_pod(asked.uid).assigned.devices().values()) == [1, 1]
 
 
 def test_numa_bind_keeps_a_container_on_one_numa_node():
@@ -207,22 +211,24 @@ def test_hamis_node_policy_is_a_strategy(annotations, strategy):
 def test_a_booked_pod_holds_its_assignment_at_once_and_keeps_it_when_booked_again():
     world = exact()
     first = world.pod("first", gpus=1, annotations={"gpupin.io/model": "A100"})
-    world.placement.book(first, "n", world.now)
-    assert msgspec.json.decode(world.ledger.placed["first"].assigned.encode()) == {
+    book(world.ledger, first, "n", world.now)
+    assert msgspec.json.decode(world.ledger.placed_pod("first").assigned.encode()) == {
         "version": 1,
         "containers": [{"name": "main", "resource": GPU, "devices": [U[0]], "binding": True}],
     }
-    assert positions(world, world.allocate("n", gpus=1)) == [[1]]
+    assert positions(
+        world, world.allocate("n", gpus=1, annotations={"gpupin.io/model": "A100"})
+    ) == [[1]]
     assert world.refusal("n", **by_plugin(U[1])) is None, "a pin need not wait for the relay"
     world.read("n", busy=[0])
-    world.placement.book(first, "n", world.now)
-    assert list(world.ledger.placed["first"].assigned.devices()) == [U[0]]
+    book(world.ledger, first, "n", world.now)
+    assert list(world.ledger.placed_pod("first").assigned.devices()) == [U[0]]
 
 
 def test_what_the_relay_reports_replaces_a_preference():
     world = exact()
-    world.placement.book(world.pod("job", gpus=1), "n", world.now)
-    assert not world.ledger.placed["job"].assigned.containers[0].binding
+    book(world.ledger, world.pod("job", gpus=1), "n", world.now)
+    assert not world.ledger.placed_pod("job").assigned.containers[0].binding
     world.add(MIXED, **with_relay(MIXED, "exact", {2: {"holders": ("job",)}}))
     assert positions(world, world.allocate("n", gpus=5)) == [[0, 1, 3, 4, 5]]
 
@@ -236,8 +242,9 @@ def test_a_selector_waits_for_a_starting_pod_that_has_no_assignment():
 
 def test_a_pin_with_the_webhooks_limits_is_binding_and_closes_nothing():
     world = exact()
-    world.placement.book(world.pod("pin", **by_plugin(U[3])), "n", world.now)
-    (assigned,) = world.ledger.placed["pin"].assigned.containers
+    book(world.ledger, world.pod("pin", **by_plugin(U[3])), "n", world.now)
+    world.confirm("pin")
+    (assigned,) = world.ledger.placed_pod("pin").assigned.containers
     assert (assigned.devices, assigned.binding, world.free("n")) == ((U[3],), True, 5)
     assert list(findings_on(world.ledger, "n")) == []
 
@@ -261,7 +268,7 @@ def test_such_a_pin_only_waits_while_the_relay_restarts():
 
 def test_a_wrong_device_after_a_bypass_is_found():
     world = exact()
-    world.placement.book(world.pod("job", gpus=1, annotations={"gpupin.io/model": "L4"}), "n", 0)
+    book(world.ledger, world.pod("job", gpus=1, annotations={"gpupin.io/model": "L4"}), "n", 0)
     world.add(MIXED)
     world.read("n", named={2: "job"})
     assert list(findings_on(world.ledger, "n")) == []
@@ -282,3 +289,37 @@ def test_free_and_explain_take_the_selector():
         {"tolerations": [{"operator": "Exists"}]},
     )
     assert node_fit(world.ledger.state("n"), asked, spec, (1, 34)).devices == {"main": U[:2]}
+
+
+def in_groups(*sizes):
+    """Each group of GPUs is a NUMA node, and joined by NVLink throughout."""
+    machine = gpus("n", sum(sizes))
+    group_of = [group for group, size in enumerate(sizes) for _ in range(size)]
+    for at, gpu in enumerate(machine.gpus):
+        peers = (u for other, u in enumerate(machine.uuids) if group_of[other] == group_of[at])
+        nvlinks = {uuid: 4 for uuid in peers if uuid != gpu.uuid}
+        machine.gpus[at] = replace(gpu, numa_node=group_of[at], nvlinks=nvlinks)
+    return machine, group_of
+
+
+@pytest.mark.parametrize("annotations", [{"nvidia.com/numa-bind": "true"}, NVLINK])
+@pytest.mark.parametrize(
+    ("sizes", "amounts"), [((3, 2), (2, 3)), ((2, 3), (3, 2)), ((7, 6), (4, 3, 3, 3))]
+)
+def test_containers_fit_in_whatever_order_they_are_written(annotations, sizes, amounts):
+    machine, group_of = in_groups(*sizes)
+    world = exact(machine)
+    for order in set(itertools.permutations(amounts)):
+        containers = [container(f"c{at}", gpus=amount) for at, amount in enumerate(order)]
+        found = positions(
+            world, world.allocate("n", containers=containers, annotations=annotations)
+        )
+        assert tuple(map(len, found)) == order
+        assert sorted(at for each in found for at in each) == list(range(sum(sizes)))
+        assert all(len({group_of[at] for at in each}) == 1 for each in found)
+
+
+def test_containers_that_fit_in_no_order_are_refused():
+    containers = [container(name, gpus=2) for name in "abc"]
+    world, bound = exact(in_groups(3, 3)[0]), {"nvidia.com/numa-bind": "true"}
+    assert "numa-bind" in world.refusal("n", containers=containers, annotations=bound)

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpupin.model.inventory import PCIE_SCORES, Gpu
-from gpupin.model.topology import best_set, topology_of
+from gpupin.model.cluster.topology import best_set, topology_of
+from gpupin.model.formats.inventory import PCIE_SCORES, Gpu
 
 
 def wired(count, nvlinks, pcie=lambda a, b: "SYS"):

@@ -1,7 +1,7 @@
 import pytest
 
 from gpupin.errors import GpupinError
-from gpupin.model.uuids import UnknownUuidError, resolve, short
+from gpupin.model.formats.uuids import UnknownUuidError, resolve, short
 
 A = "GPU-7dfa7b70-34fb-bcce-e2df-130ebb7fd047"
 B = "GPU-0b1c2d3e-1111-2222-3333-444455556666"

@@ -5,17 +5,19 @@ import pytest
 from msgspec.structs import replace
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys
-from gpupin.model.inventory import Slice
-from gpupin.model.readings import Reading
+from gpupin.model.allocate.assignment import Assignment
+from gpupin.model.cluster.readings import Reading
+from gpupin.model.cluster.resource_names import ResourceNames
+from gpupin.model.formats import keys
+from gpupin.model.formats.inventory import Inventory, Slice, Unidentified
 from gpupin.model.reports.jobs import gpu_pods
 from gpupin.model.reports.view import View
-from gpupin.model.resource_names import ResourceNames
-from gpupin.settings import Mixing
-from gpupin.sources.pods import WirePod
+from gpupin.settings import LedgerSettings, Mixing
+from gpupin.sources.objects.nodes import WireNode
+from gpupin.sources.objects.pods import WirePod
 from gpupin.sources.tables import to_model
 from sandbox.hardware import A100, H100, L4, Machine, device_uuid
-from tests.builders import GPU, World, gpus, plugin_pod
+from tests.builders import GPU, World, gpus, node_manifest, plugin_pod
 
 NODE = gpus("n")
 UUIDS = NODE.uuids
@@ -140,7 +142,7 @@ def test_another_nvidia_resource_is_not_taken_for_gpus(name, plugin_offers):
     world.add(NODE, offers={GPU: plugin_offers, name: 4})
     world.run("network", "n", gpus=4, resource=name)
     assert world.free_by_resource("n") == {GPU: plugin_offers}
-    assert world.allocate("n", gpus=1, resource=name).left_to_scheduler == (name,)
+    assert world.allocate("n", gpus=1, resource=name) == Assignment()
     assert gpu_pods(View(world.ledger, world.now)) == []
 
 
@@ -176,3 +178,85 @@ def test_a_busy_pin_does_not_block_the_other_compute_instance_in_its_gpu_instanc
     world.end("first")
     world.read("n", busy=[0, 1], after=60)
     assert "busy outside Kubernetes" in world.refusal("n", pin=second.uuid)
+
+
+def add_with_unread(world, readable, offered, *broken, labels=None):
+    """A node whose agent has read so many cards. Each further one is broken, or merely nameless."""
+    machine = gpus("n", readable)
+    manifest = node_manifest(machine, offers={GPU: offered}, labels=labels)
+    cards = [Unidentified(index=readable + n, error="", broken=b) for n, b in enumerate(broken)]
+    inventory = Inventory(gpus=tuple(machine.gpus), unidentified=tuple(cards))
+    manifest["metadata"]["annotations"][keys.INVENTORY] = msgspec.json.encode(inventory).decode()
+    world.machines["n"] = machine
+    world.ledger.directory.put_node(msgspec.convert(manifest, WireNode).to_model())
+
+
+@pytest.mark.parametrize("broken", [(True,), ()], ids=["an error", "a lower count"])
+def test_a_card_that_fell_off_before_the_first_scan_is_neither_free_nor_a_replica(broken):
+    world = World()
+    add_with_unread(world, 3, 4, *broken)
+    world.read("n", busy=[0, 1])
+    assert (world.free("n"), world.resource("n").resource.missing_devices) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("readable", "offered", "broken", "labels", "replicas", "free"),
+    [
+        (1, 2, (True,), {}, 1, 1),
+        (1, 2, (), {"replicas": "1", "count": "2"}, 1, 1),
+        (1, 2, (), {}, 2, 2),
+        (3, 16, (True,), {}, 4, 12),
+        (3, 16, (), {"replicas": "4"}, 4, 12),
+        (0, 1, (True,), {}, 1, 0),
+    ],
+)
+def test_sharing_is_not_guessed_where_a_missing_card_explains_the_surplus(
+    readable, offered, broken, labels, replicas, free
+):
+    world, labels = World(), {f"{GPU}.{name}": value for name, value in labels.items()}
+    add_with_unread(world, readable, offered, *broken, labels=labels)
+    assert (world.resource("n").resource.replicas, world.free("n")) == (replicas, free)
+
+
+@pytest.mark.parametrize("broken", [(False,), ()], ids=["this agent", "a released agent"])
+def test_a_jetson_takes_requests_as_without_gpupin(broken):
+    world = World()
+    add_with_unread(world, 0, 1, *broken)
+    assert world.refusal("n", gpus=1) is None
+    world.run("holder", "n", gpus=1)
+    assert world.free("n") == 0
+
+
+@pytest.mark.parametrize(
+    ("profile", "used", "known", "busy"),
+    [
+        ("2g.48gb", 128, {}, False),
+        ("1g.24gb", 64, {}, False),
+        ("1g.5gb", 98, {}, True),
+        ("3g.40gb", 169, {}, False),
+        ("3g.40gb", 169, {"lowest_mib": 107}, True),
+        ("1g.5gb", 98, {"lowest_mib": 98}, True),
+        (None, 98, {"lowest_mib": 98}, True),
+        (None, 300, {"empty_mib": 295}, False),
+        (None, 400, {"empty_mib": 295}, True),
+        ("1g.5gb", 40, {"empty_mib": 6}, False),
+    ],
+)
+def test_memory_is_in_use_above_what_that_device_shows_when_empty(profile, used, known, busy):
+    reading = Reading("GPU", memory_mib=used, percent=0, profile=profile, **known)
+    assert reading.is_busy(LedgerSettings()) is busy
+
+
+def test_the_agents_figure_for_an_empty_card_reaches_the_ledger():
+    world = World(Machine("n", [replace(NODE.gpus[0], empty_mib=300), NODE.gpus[1]]))
+    for uuid in UUIDS[:2]:
+        world.ledger.record(Reading(uuid, None, world.now, 300, 0))
+    world.ledger.observe("n", {}, world.now)
+    assert world.allocate("n", gpus=1).containers[0].uuids == (UUIDS[0],)
+    assert world.free("n") == 1
+
+
+def test_what_is_still_advertised_after_a_mig_change_is_no_missing_card():
+    world = World()
+    world.add(Machine("n").add(H100, slices=["3g.40gb"]), offers={GPU: (1, 0)})
+    assert (world.free("n"), world.resource("n").resource.total) == (0, 0)

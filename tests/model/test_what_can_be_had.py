@@ -5,15 +5,17 @@ import pytest
 from click import UsageError
 
 from gpupin.errors import GpupinError
-from gpupin.model import keys, uuids
-from gpupin.model.health import Signals, Xid
+from gpupin.model.cluster.resource_names import ResourceNames
+from gpupin.model.formats import keys, uuids
+from gpupin.model.formats.signals import Signals, Xid
 from gpupin.model.reports.availability import PRODUCT_LABEL, availability
 from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
-from gpupin.sources.kueue import ClusterQueue
-from gpupin_cli import free, output
-from gpupin_cli.gpus import remarks
+from gpupin.sources.objects.kueue import ClusterQueue
+from gpupin_cli import output
+from gpupin_cli.commands import free
+from gpupin_cli.commands.gpus import remarks
 from gpupin_cli.selector_flags import selector_from
 from sandbox.hardware import A100, H100, L4, Card, Machine
 from tests.builders import GPU, World, gpus, in_pairs, with_relay
@@ -175,10 +177,19 @@ def test_selector_flags_take_short_uuids_among_models():
     ],
 )
 def test_a_stopped_queue_says_why(queue, stopped):
-    assert msgspec.convert(queue, ClusterQueue).to_row().stopped == stopped
+    assert msgspec.convert(queue, ClusterQueue).to_row(ResourceNames().is_gpu).stopped == stopped
 
 
 def test_a_models_name_stays_text_on_a_terminal(capsys):
     world = World(Machine("odd").add(Card("\x1b[2J", 1024)))
     output.print_table(list(free.lines(resources(world))), free.COLUMNS)
     assert r"\x1b[2J" in capsys.readouterr().out
+
+
+def test_a_queue_shows_its_quota_of_a_renamed_gpu_and_not_that_of_a_network_card():
+    resources = [{"name": f"nvidia.com/{name}", "nominalQuota": 4} for name in ("a100", "hostdev")]
+    queue = {"spec": {"resourceGroups": [{"flavors": [{"resources": resources}]}]}}
+    world = World()
+    world.add(gpus("n"), offers={"nvidia.com/a100": 4, "nvidia.com/hostdev": 2})
+    row = msgspec.convert(queue, ClusterQueue).to_row(world.ledger.directory.is_gpu_resource)
+    assert list(row.resources) == ["nvidia.com/a100"]

@@ -1,11 +1,13 @@
 import pytest
 from msgspec.structs import replace
 
-from gpupin.model.holds import Hold
-from gpupin.model.quota import Quota
+from gpupin.model.cluster.quota import Quota
+from gpupin.model.formats.plans import Plan, Plans
 from gpupin.model.reports.view import View
 from gpupin.model.reports.waiting import waiting_rows
+from gpupin.model.state.holds import Hold
 from sandbox.hardware import device_uuid
+from sandbox.pods import container
 from tests.builders import GPU, World, gpus
 
 A = gpus("a")
@@ -91,6 +93,9 @@ def test_a_hold_stops_only_the_pods_that_come_after_it():
 def test_a_preemptor_waits_for_its_victims(world):
     world.pend("urgent", gpus=4)
     world.ledger.hold(Hold("urgent", "b", world.now + 60, preempted=True))
+    assert causes(world) == ["The GPUs of pods that are ending on b are kept for it."]
+    plan = Plan(node="b", victims=("on-b",), reason="priority", made_at=world.now, wait_until=0)
+    world.ledger.replace_plans(Plans(plans={"urgent": plan}))
     assert causes(world) == ["Pods of lower priority on b are being evicted for it."]
 
 
@@ -101,3 +106,18 @@ def test_a_quota_is_named_only_to_those_who_may_see_the_pod(world):
     assert causes(world, may_see=lambda namespace: False) == [
         "Its namespace has no room in its quota."
     ]
+
+
+def test_a_network_card_beside_its_gpus_does_not_hide_the_real_cause():
+    world, limits = World(), {GPU: "1", "nvidia.com/hostdev": "1"}
+    world.add(A, offers={GPU: 4, "nvidia.com/hostdev": 2})
+    pod = world.pod(containers=[container(resources={"limits": limits})])
+    world.ledger.put_pod(replace(pod, unschedulable=True))
+    assert causes(world) == ["1 node has the GPUs, so something else is in the way."]
+
+
+def test_a_pod_of_another_scheduler_is_not_given_reasons_that_only_the_extender_enforces(world):
+    world.ledger.quotas.put("none", Quota("team", "none", {GPU: 0}))
+    world.read("b", busy=[1])
+    world.pend("request", gpus=4, schedulerName="volcano")
+    assert causes(world) == ["1 node has the GPUs, but no scheduler has tried the pod yet."]

@@ -6,12 +6,12 @@ import time
 
 from msgspec.structs import replace
 
-from gpupin.model.health import Signals, Xid
-from gpupin.model.processes import Process
+from gpupin.model.cluster.suspects import Suspect
+from gpupin.model.formats.processes import Process
+from gpupin.model.formats.signals import Signals, Xid
 from gpupin.model.reports.queues import QueueRow, Quota
 from gpupin.model.reports.usage import By, UsageReport, usage_row
-from gpupin.model.suspects import Suspect
-from gpupin.model.waste import WastedSince
+from gpupin.model.usage.waste import WastedSince
 from sandbox.hardware import A100, H100, L4, Machine
 from tests.builders import GPU, with_relay
 from tests.page.site import Site
@@ -58,7 +58,7 @@ def lab(site, long_names=False):
         outside_use={SICKLY.uuids[0]: time.time() - 2.5 * 3600},
     )
     debugger = replace(world.pod("debug", namespace="speech"), node="gpu-2")
-    world.ledger.suspects["debug"] = Suspect(debugger, "all")
+    world.ledger.put_suspect(Suspect(debugger, "all"))
 
     site.pend("vision/large", 200, gpus=8)
     site.pend("vision/second", 7, pin=PINNED.uuids[0])

@@ -10,8 +10,8 @@ from dashboard.access import Access
 from dashboard.app import create_app
 from dashboard.state import DashboardState
 from gpupin.errors import ApiError
-from gpupin.model.devices import series_key
-from gpupin.model.readings import Average, Reading
+from gpupin.model.cluster.devices import series_key
+from gpupin.model.cluster.readings import Average, Reading
 from gpupin.settings import IdleSettings, PrometheusSettings
 from gpupin.sources.feed import Telemetry
 from tests.builders import World

@@ -9,8 +9,9 @@ import pytest
 from kubernetes_asyncio.client import ApiClient
 from traitlets.config import PyFileConfigLoader
 
-from gpupin.model.assignment import Assignment
-from gpupin.sources.pods import WirePod
+from gpupin.model.allocate.assignment import Assignment
+from gpupin.model.allocate.booking import allocate_on
+from gpupin.sources.objects.pods import WirePod
 from sandbox.hardware import L4, Card, Machine
 from sandbox.processes import free_port
 from tests.builders import GPU, ROOT
@@ -81,7 +82,7 @@ def test_each_model_and_slice_is_offered_up_to_the_most_that_would_start(site, s
     }
     for (_, slug), largest in list(found.items())[1:]:
         pod = msgspec.convert(manifest_for(spawner, slug, largest), WirePod).to_model()
-        outcomes = [site.world.ledger.allocate(pod, name, 0) for name in site.world.machines]
+        outcomes = [allocate_on(site.world.ledger, pod, name, 0) for name in site.world.machines]
         assert any(isinstance(outcome, Assignment) for outcome in outcomes), slug
 
 

@@ -10,10 +10,11 @@ import yaml
 from selenium.webdriver import Keys
 from werkzeug import Response
 
-from gpupin.model import keys
-from gpupin.model.health import Signals
-from gpupin.model.reports.device_status import Caveat, State
-from gpupin.sources.pods import WirePod
+from gpupin.model.cluster.reasons import State
+from gpupin.model.formats import keys
+from gpupin.model.formats.signals import Signals
+from gpupin.model.reports.device_status import Caveat
+from gpupin.sources.objects.pods import WirePod
 from sandbox.hardware import A100, L4, Card, Machine
 from sandbox.processes import wait_for
 from tests.browser import chromium
@@ -222,7 +223,10 @@ def test_what_is_copied_asks_for_what_was_shown_whatever_the_names(site, browser
     browser.click(".card .copy")
     browser.wait_for("Copied", "#announcement")
     asking = yaml.safe_load(browser.run("return navigator.clipboard.readText()"))
-    assert asking["metadata"]["annotations"] == {"gpupin.io/model": MARKUP}
+    assert asking["metadata"]["annotations"] == {
+        "gpupin.io/model": MARKUP,
+        "gpupin.io/kind": "whole",
+    }
     assert asking["spec"]["tolerations"] == [{"key": "sku", "value": "gpu"}]
     assert msgspec.convert(asking, WirePod).demand().requested == ((GPU, 1),)
 

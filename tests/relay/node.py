@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
-from gpupin.model import keys
+from gpupin.model.cluster import nodes
+from gpupin.model.cluster.devices import Device
+from gpupin.model.formats import keys
 from node_agent.relay import admission
-from node_agent.relay.fence import Fence, Restrictions
+from node_agent.relay.fence import Fence
 from node_agent.relay.holders import BoundPod, Replica
 
 GPU = keys.GPU_RESOURCE
@@ -13,11 +15,11 @@ TICK = 0.25
 
 
 class Node:
-    def __init__(self, gpus=GPUS, replicas=1, memory=None):
+    def __init__(self, gpus=GPUS, replicas=1, memory=None, listing=()):
         self.now = 1000.0
         self.fence = Fence()
         self.fence.paused = False
-        self.listing = {}
+        self.listing = dict(listing)
         self.busy = set()
         self.api_is_up = self.agent_is_up = self.kubelet_listens = True
         self.ids = [f"{u}::{n}" for u in gpus for n in range(replicas)] if replicas > 1 else gpus
@@ -42,12 +44,18 @@ class Node:
     def wait(self, seconds):
         for _ in range(round(seconds / TICK)):
             self.now += TICK
-            if self.agent_is_up and self.now % 1 == 0:
-                self.fence.outside_use.read(set(self.busy), self.now)
+            if self.now % 1 == 0 or self.fence.outside_use.winding_down:
+                self._ask_agent()
             self.sync()
 
-    def restrict(self, **restrictions):
-        self.fence.restrict(Restrictions(**{k: set(v) for k, v in restrictions.items()}))
+    def _ask_agent(self):
+        if self.agent_is_up:
+            self.fence.outside_use.read(set(self.busy), self.now)
+
+    def restrict(self, cordoned=(), reserved=(), lost=()):
+        devices = {uuid: Device(uuid, lost=True) for uuid in lost}
+        owners = dict.fromkeys(reserved, ("vision",))
+        self.fence.put_node(nodes.Node("n", devices, cordoned=frozenset(cordoned), reserved=owners))
         self.sync()
 
     def bind(self, uid, *, pins=(), gpus=0, name=None):
@@ -77,9 +85,12 @@ class Node:
         self.admitted(pod)
         return pod
 
-    def end(self, pod):
+    def end(self, pod, stays_listed=False):
         del self.fence.holders.pods[pod.uid]
-        self.listing.pop(pod.ref, None)
+        if not stays_listed:
+            self.listing.pop(pod.ref, None)
+        self.sync()
+        self._ask_agent()
         self.sync()
 
     @property
@@ -90,7 +101,7 @@ class Node:
         return next(device for device in self.fence.status().devices if device.uuid == uuid)
 
     def refusal(self, id, pod=None):
-        return self.fence.refusal(Replica(GPU, id), pod, self.now)
+        return self.fence.why_closed_to(Replica(GPU, id), pod, self.now)
 
     def shortlist(self, amount, pod=None):
         taken = {replica for replicas in self.listing.values() for replica in replicas}

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpupin.model import keys
-from gpupin.model.assigned import Assigned, AssignedContainer
+from gpupin.model.formats import keys
+from gpupin.model.formats.relay_status import GRACE_SECONDS
+from gpupin.model.formats.stored_assignment import AssignedContainer, StoredAssignment
 from node_agent.relay import admission
-from node_agent.relay.fence import GRACE_SECONDS, MAX_GRACE_SECONDS
+from node_agent.relay.fence import MAX_GRACE_SECONDS
 from node_agent.relay.holders import BoundPod, Replica
 from tests.relay.node import GPU, GPUS, A, B, C, D, Node
 
@@ -22,7 +23,7 @@ class ExactNode(Node):
         self.sync()
 
     def assign(self, uid, *containers, pins=()):
-        assigned = Assigned(containers=containers)
+        assigned = StoredAssignment(containers=containers)
         pod = BoundPod(uid, uid, pins, {GPU: assigned.devices().total()}, assigned=assigned)
         self.fence.holders.pods[uid] = pod
         self.sync()

@@ -5,9 +5,14 @@ import threading
 import pytest
 
 from gpupin.errors import GpupinError
-from gpupin.model.relay_status import RelayDevice
+from gpupin.model.cluster import nodes
+from gpupin.model.cluster.devices import Device
+from gpupin.model.formats.relay_status import RelayDevice
+from gpupin.model.formats.signals import Signals
 from node_agent.relay.fence import Memory
 from node_agent.relay.store import Store
+from sandbox.hardware import H100, Machine
+from tests.builders import node_of
 from tests.relay.node import GPU, GPUS, A, B, Node
 
 
@@ -37,6 +42,25 @@ def test_a_fault_of_one_replica_is_a_fault_of_all():
     node = Node([A, B], replicas=2)
     node.plugin_reports(f"{A}::1")
     assert node.shown == {f"{B}::0", f"{B}::1"}
+
+
+def test_a_fault_of_one_slice_is_a_fault_of_its_card():
+    card, other = Machine("n").add(H100, 2, slices=["1g.10gb"] * 2).gpus
+    node = Node([part.uuid for gpu in (card, other) for part in gpu.slices])
+    node.fence.put_node(node_of(Machine("n", [card, other])))
+    node.plugin_reports(card.slices[0].uuid)
+    assert node.shown == {part.uuid for part in other.slices}
+    assert node.device(card.slices[1].uuid).faulty
+
+
+def test_a_restart_clears_a_report_of_every_device_but_for_what_is_known_otherwise(node):
+    restart_plugin(node)
+    node.fence.put_node(nodes.Node("n", {B: Device(B)}, signals={B: Signals(needs_reset=True)}))
+    for count in range(len(GPUS)):  # the plugin sends its list once for each
+        node.plugin_reports(*GPUS[: count + 1])
+    assert (node.shown, node.fence.memory().faulty) == (set(), {A, B})
+    restart_plugin(node)
+    assert {device.uuid for device in node.fence.status().devices if device.faulty} == {A, B}
 
 
 def test_a_fault_outlasts_the_plugin_and_the_relay(node):

@@ -1,11 +1,15 @@
 """Which devices the kubelet is shown, and when."""
 
+import uuid
+
+import msgspec
 import pytest
 
-from gpupin.model.relay_status import RelayDevice
+from gpupin.model.formats.relay_status import GRACE_SECONDS, MAX_REPLICAS, RelayDevice
 from node_agent.relay import admission
-from node_agent.relay.fence import GRACE_SECONDS, MAX_GRACE_SECONDS
+from node_agent.relay.fence import MAX_GRACE_SECONDS
 from node_agent.relay.holders import Replica
+from tests.builders import gpus
 from tests.relay.node import GPU, GPUS, TICK, A, B, C, D, Node
 
 
@@ -183,3 +187,30 @@ def test_a_released_device_is_picked_last_until_the_extender_has_had_time_to_see
     node.api_is_up = True
     node.wait(GRACE_SECONDS + TICK)
     assert node.shortlist(1) == ([], [A, B, C, D])
+
+
+def test_a_hidden_device_is_not_let_through_in_the_grace_of_a_new_reason(node):
+    node.plugin_reports(A)
+    node.restrict(cordoned=[A])
+    node.plugin_reports()
+    assert A not in node.shown
+    assert node.refusal(A, node.bind("job", gpus=1)) == "cordoned"
+
+
+def test_a_node_at_the_limit_of_replicas_fits_into_its_annotations():
+    node = Node([gpus("n").uuids[0]], replicas=MAX_REPLICAS)
+    job = node.bind(str(uuid.uuid4()), gpus=MAX_REPLICAS)
+    assert sum(map(len, node.shortlist(MAX_REPLICAS, job))) == MAX_REPLICAS
+    node.allocate(job, *node.ids)
+    assert 150_000 < len(msgspec.json.encode(node.fence.status())) < 200_000
+
+
+def test_past_that_limit_the_relay_passes_everything_on_and_says_why():
+    node = Node([A], replicas=23_000)
+    job = node.bind("job", gpus=8000)
+    certain, possible = node.shortlist(8000, job)
+    assert (certain, len(possible)) == ([], 23_000)
+    replicas = [Replica(GPU, id) for id in possible[:8000]]
+    assert admission.allocate(node.fence, replicas, job, node.now) is None
+    status = node.fence.status()
+    assert (status.devices, "23,000 replicas" in status.problem) == ((), True)

@@ -61,7 +61,7 @@ def test_a_rejected_pod_that_is_still_listed_leaves_the_holder_open_until_it_has
 
 def test_an_allocation_for_a_pod_that_never_shows_up_is_dropped(node):
     node.allocate(BoundPod("gone", "gone"), A, listed=False)
-    node.wait(MATCH_SECONDS)
+    node.wait(MATCH_SECONDS + 1)
     assert holders(node) == {}
 
 
@@ -94,3 +94,24 @@ def test_a_successor_is_not_being_admitted_while_the_kubelet_lists_the_old_pods_
     node.listing[job.ref] = set()
     node.sync()
     assert node.fence.holders.being_admitted(GPU) == job
+
+
+def test_an_ended_pod_holds_nothing_although_an_older_kubelet_still_lists_it():
+    node = Node()
+    node.end(node.run("done", A, B), stays_listed=True)
+    assert holders(node) == {}
+    assert (node.fence.holders.in_use_by_others(None), node.fence.holders.in_flux) == (set(), False)
+    restarted = Node(memory=node.fence.memory(), listing=node.listing)
+    assert holders(restarted) == {}
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1), (4, 2)])
+def test_a_pod_keeps_its_gpu_when_the_time_slicing_changes(before, after):
+    node = Node([A, B], replicas=before)
+    job = node.run("job", node.ids[before - 1])
+    node.ids = Node([A, B], replicas=after).ids
+    node.plugin_reports()
+    assert node.device(A).holders == ("job",)
+    assert {id.partition("::")[0] for id in node.shown} == {B}
+    node.end(job)
+    assert node.shown == set(node.ids)

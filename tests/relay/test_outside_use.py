@@ -2,8 +2,9 @@
 
 import pytest
 
+from gpupin.model.formats.relay_status import RelayDevice
 from node_agent.relay.outside_use import READING_LIFETIME_SECONDS, WIND_DOWN_SECONDS
-from tests.relay.node import GPUS, TICK, A, Node
+from tests.relay.node import GPU, GPUS, TICK, A, Node
 
 
 @pytest.fixture
@@ -26,10 +27,7 @@ def test_a_device_is_hidden_within_ten_seconds_and_comes_back_by_itself(
     assert node.shown == set(GPUS)
 
 
-@pytest.mark.parametrize("after_a_pod", [False, True])
-def test_after_ten_seconds_even_a_pod_that_needs_the_device_is_refused_it(node, after_a_pod):
-    if after_a_pod:
-        node.end(node.run("before", A))
+def test_after_ten_seconds_even_a_pod_that_needs_the_device_is_refused_it(node):
     job, node.busy = node.bind("job", gpus=4), {A}
     node.wait(6)
     assert node.refusal(A, job) is None
@@ -37,13 +35,52 @@ def test_after_ten_seconds_even_a_pod_that_needs_the_device_is_refused_it(node, 
     assert node.refusal(A, job) == "outside-use"
 
 
-@pytest.mark.parametrize("pinned", [True, False])
-def test_a_pods_load_is_not_outside_use_nor_is_it_while_it_winds_down(node, pinned):
-    pod, node.busy = node.bind("pin", pins=(A,)) if pinned else node.run("job", A), {A}
+@pytest.fixture(params=["pin", "request"])
+def pod(node, request):
+    """It has been at work on A for a minute."""
+    pod = node.bind("pod", pins=(A,)) if request.param == "pin" else node.run("pod", A)
+    node.busy = {A}
     node.wait(60)
+    return pod
+
+
+def users(node):
+    return node.device(A).holders + node.device(A).pinned_by
+
+
+def test_an_ended_pod_keeps_its_device_just_until_nvml_shows_that_idle(node, pod):
+    before = node.device(A)
+    node.end(pod)
+    node.wait(WIND_DOWN_SECONDS - TICK)
+    assert (node.device(A), users(node)) == (before, ("pod",))
+    node.busy = set()
+    node.wait(TICK)
+    assert (node.device(A), A in node.shown) == (RelayDevice(uuid=A, resource=GPU), True)
+
+
+def test_what_a_pod_leaves_running_is_outside_use_with_no_moment_in_between(node, pod):
+    node.end(pod)
+    waiting = node.bind("next", gpus=4)
+    for _ in range(int(20 / TICK)):
+        assert users(node) or node.refusal(A, waiting) == "outside-use"
+        node.wait(TICK)
+    assert (users(node), node.device(A).hidden) == ((), True)
+
+
+def test_a_reading_from_before_the_pods_end_frees_nothing(node, pod):
+    node.end(pod)
+    node.fence.outside_use.read(set(), asked_at=node.now - TICK)
+    node.sync()
+    assert users(node) == ("pod",)
+
+
+def test_without_an_agent_the_wait_has_a_limit(node, pod):
+    node.agent_is_up = False
     node.end(pod)
     node.wait(WIND_DOWN_SECONDS)
-    assert (node.device(A).reason, A in node.shown) == (None, True)
+    assert users(node) == ("pod",)
+    node.wait(TICK)
+    assert (users(node), node.shown) == ((), set(GPUS))
 
 
 def test_short_pods_cannot_keep_passing_a_busy_device_on(node):

@@ -5,10 +5,10 @@ import json
 import msgspec
 from msgspec.structs import replace
 
-from gpupin.model import keys
-from gpupin.model.health import Signals, to_dismiss
-from gpupin.sources.nodes import WireNode
-from node_agent.relay.cluster import restrictions_of
+from gpupin.model.cluster.health import to_dismiss
+from gpupin.model.formats import keys
+from gpupin.model.formats.signals import Signals
+from gpupin.sources.objects.nodes import WireNode
 from node_agent.relay.fence import MAX_GRACE_SECONDS
 from sandbox.hardware import H100, Machine
 from tests.builders import node_manifest
@@ -25,7 +25,7 @@ def tell(node, signals, recovered_on=None):
     recovery = {"at": f"{recovered_on}T00:00:00Z", "dismissed": to_dismiss([signals])}
     annotations = recovered_on and {keys.RECOVERED: json.dumps({machine.gpus[0].uuid: recovery})}
     wire = msgspec.convert(node_manifest(machine, annotations=annotations), WireNode)
-    node.fence.restrict(restrictions_of(wire))
+    node.fence.put_node(wire.to_model())
     node.wait(MAX_GRACE_SECONDS)
 
 

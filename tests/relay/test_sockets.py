@@ -11,7 +11,7 @@ import grpc
 import pytest
 from prometheus_client import Counter
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from node_agent.relay import api
 from node_agent.relay.holders import BoundPod
 from node_agent.relay.kubelet import Kubelet

@@ -5,12 +5,18 @@ import time
 import pytest
 
 from gpupin.errors import PrometheusError
-from gpupin.model import health
+from gpupin.model.cluster import health
 from gpupin.settings import PrometheusSettings
-from gpupin.sources import dcgm_health
-from gpupin.sources.dcgm import Dcgm
-from gpupin.sources.dcgm_health import BLANK, REMAP_FAILED, REMAPPED_ROWS, UNCORRECTABLE_ERRORS, XID
-from gpupin.sources.dcgm_queries import Poll
+from gpupin.sources.prometheus import dcgm_health
+from gpupin.sources.prometheus.dcgm import Dcgm
+from gpupin.sources.prometheus.dcgm_health import (
+    BLANK,
+    REMAP_FAILED,
+    REMAPPED_ROWS,
+    UNCORRECTABLE_ERRORS,
+    XID,
+)
+from gpupin.sources.prometheus.dcgm_queries import Poll
 from sandbox.hardware import device_uuid
 from tests.usage.history import History, prometheus_scraping
 

@@ -7,30 +7,34 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpupin.model import assigned, device_list, keys, uuids
-from gpupin.model.free_count import free_count
-from gpupin.model.ledger import Ledger
-from gpupin.model.readings import Reading
-from gpupin.model.reports.gpus import gpu_rows
-from gpupin.model.reports.nodes import node_rows
-from gpupin.model.reports.view import View
-from gpupin.model.selector_annotations import (
+from gpupin.model.allocate.free_count import free_count
+from gpupin.model.cluster.readings import Reading
+from gpupin.model.cluster.selector_annotations import (
     HAMI_NOUSE_TYPE,
     HAMI_NUMA_BIND,
     HAMI_USE_UUID,
     OWN,
     read_selector,
 )
+from gpupin.model.formats import device_list, keys, stored_assignment, uuids
+from gpupin.model.formats.plans import Plans
+from gpupin.model.reports.gpus import gpu_rows
+from gpupin.model.reports.nodes import node_rows
+from gpupin.model.reports.view import View
+from gpupin.model.state.ledger import Ledger
 from gpupin.settings import LedgerSettings
-from gpupin.sources import nesting, tables
-from gpupin.sources.environment import EnvVar, ListReader
-from gpupin.sources.holds import WireConfigMap
-from gpupin.sources.meta import Metadata
-from gpupin.sources.series import parse_series
+from gpupin.sources import tables
+from gpupin.sources.kube import nesting
+from gpupin.sources.kube.meta import Metadata
+from gpupin.sources.objects.config_maps import ConfigMap
+from gpupin.sources.objects.environment import EnvVar, ListReader
+from gpupin.sources.objects.holds import StoredHolds
+from gpupin.sources.prometheus.series import parse_series
 from sandbox.hardware import H100
 from sandbox.pods import container, pod
+from scheduler_ext.evict.plans import review_plans
 from tests.admission.admit import A, B, verdict
-from tests.builders import GPU, gpus, node_manifest
+from tests.builders import GPU, World, gpus, node_manifest
 
 MACHINE = gpus("n", 2).add(H100, slices=["3g.40gb", "1g.10gb"])
 DEEP = "[" * 3000 + "]" * 3000
@@ -93,7 +97,7 @@ POD_ANNOTATIONS = dict.fromkeys((keys.SHARE, keys.STRATEGY, keys.NRI_ANNOTATION)
 POD_ANNOTATIONS[keys.CLAIMED_PINS] = stored({"main": A})
 POD_ANNOTATIONS[keys.ADDED_LIMITS] = stored({"main": GPU})
 ASSIGNED = {"name": "main", "resource": GPU, "devices": [A], "binding": True}
-POD_ANNOTATIONS[assigned.ANNOTATION] = stored({"version": 1, "containers": [ASSIGNED]})
+POD_ANNOTATIONS[stored_assignment.ANNOTATION] = stored({"version": 1, "containers": [ASSIGNED]})
 SELECTOR_KEYS = (*OWN, HAMI_USE_UUID, HAMI_NOUSE_TYPE, HAMI_NUMA_BIND)
 selector_texts = texts | st.text("0123456789.eEGiBk ", max_size=30) | st.just("required")
 
@@ -146,9 +150,23 @@ def test_any_node_is_read_counted_and_shown(annotations, replicas):
     assert msgspec.json.encode([*node_rows(view), *gpu_rows(view)])
 
 
+PLAN = {"node": "n", "victims": ["v"], "reason": "priority", "madeAt": 1.0, "waitUntil": 2.0}
+PAUSE = {"failures": 1, "since": 1.0, "until": 2.0}
+
+
 @given(stored({"version": 1, "holds": [{"pod": "p", "node": "n", "until": 1.0}]}))
 def test_any_list_of_holds_is_read(text):
-    assert all(hold.age(0) is not None for hold in WireConfigMap(data={"holds": text}).holds())
+    holds = ConfigMap(data={"holds": text}).decoded("holds", StoredHolds).holds
+    assert all(hold.age(0) is not None for hold in holds)
+
+
+@given(stored({"plans": {"p": PLAN}, "pauses": {"p": PAUSE}, "evictedAt": [1.0]}))
+def test_any_plans_are_read(text):
+    world = World(gpus("n"))
+    world.pend("p", gpus=1)
+    world.ledger.replace_plans(ConfigMap(data={"plans": text}).decoded("plans", Plans))
+    reviewed, _ = review_plans(world.ledger, world.now)
+    assert msgspec.json.encode(reviewed)
 
 
 LABELS = {"UUID": A, "GPU_I_ID": "7", "GPU_I_PROFILE": "3g.40gb", "namespace": "a", "pod": "b"}

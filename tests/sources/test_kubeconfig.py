@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes
 
 from certs.authority import Pair, issue, make_authority
 from gpupin.errors import GpupinError
-from gpupin.sources.kube import Kube
+from gpupin.sources.kube.client import Kube
 
 NOW, DAY = datetime.now(UTC), timedelta(days=1)
 

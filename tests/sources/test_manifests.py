@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from gpupin.errors import GpupinError
-from gpupin.sources.manifests import MAX_BYTES, read_manifests
+from gpupin.sources.objects.manifests import MAX_BYTES, read_manifests
 from sandbox.pods import pod
 
 PODS = [pod("a", gpus=1), pod("b")]

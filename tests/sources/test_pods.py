@@ -2,8 +2,8 @@ import msgspec
 import pytest
 import yaml
 
-from gpupin.sources.nodes import WireNode
-from gpupin.sources.pods import WirePod
+from gpupin.sources.objects.nodes import WireNode
+from gpupin.sources.objects.pods import WirePod
 from sandbox.pods import container, pod
 from tests.builders import GPU, World, real_file
 

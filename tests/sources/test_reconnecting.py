@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 from gpupin.errors import ApiError
-from gpupin.sources import watch
-from gpupin.sources.kube import Page
-from gpupin.sources.meta import Object
-from gpupin.sources.watch import MAX_BACKOFF_SECONDS, MIN_WATCH_SECONDS, Table, Watch
+from gpupin.sources.kube import watch
+from gpupin.sources.kube.client import Page
+from gpupin.sources.kube.meta import Object
+from gpupin.sources.kube.watch import MAX_BACKOFF_SECONDS, MIN_WATCH_SECONDS, Table, Watch
 
 
 class Server:

@@ -4,10 +4,12 @@ import json
 
 import msgspec
 
-from gpupin.model.devices import Device
-from gpupin.model.holds import Hold
-from gpupin.sources.holds import WireConfigMap
-from gpupin.sources.nodes import WireNode
+from gpupin.model.cluster.devices import Device
+from gpupin.model.formats.plans import Plans
+from gpupin.model.state.holds import Hold
+from gpupin.sources.objects.config_maps import ConfigMap
+from gpupin.sources.objects.holds import StoredHolds
+from gpupin.sources.objects.nodes import WireNode
 
 GPU = "GPU-b4895dbf-9350-2524-a89b-98161ddd9fe4"
 MIG = "MIG-7089d0f3-293f-58c9-8f8c-5ea666eedbde"
@@ -52,7 +54,19 @@ def test_an_inventory_from_the_future_is_reported_and_labels_still_count():
 
 def test_version_1_of_the_holds_opens_whole():
     text = '{"version":1,"holds":[{"pod":"u","node":"n","until":1060.5,"preempted":true}]}'
-    assert WireConfigMap(data={"holds": text}).holds() == [Hold("u", "n", 1060.5, preempted=True)]
+    holds = ConfigMap(data={"holds": text}).decoded("holds", StoredHolds).holds
+    assert holds == [Hold("u", "n", 1060.5, preempted=True)]
+
+
+def test_version_1_of_the_plans_opens_whole():
+    text = (
+        '{"version":1,"plans":{"u":{"node":"n","victims":["v"],"reason":"priority","madeAt":1.5,'
+        '"waitUntil":31.5,"byScheduler":true,"isCarriedOut":true,"isExtended":true}},'
+        '"pauses":{"w":{"failures":2,"since":1.5,"until":61.5,"takenBy":"x","wasOutranked":true}},'
+        '"evictedAt":[1.5]}'
+    )
+    plans = ConfigMap(data={"plans": text}).decoded("plans", Plans)
+    assert json.loads(msgspec.json.encode(plans)) == json.loads(text)
 
 
 def test_health_notes_and_recoveries_open_whole():

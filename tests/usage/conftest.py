@@ -1,7 +1,7 @@
 import pytest
 
 from gpupin.settings import PrometheusSettings
-from gpupin.sources.dcgm import Dcgm
+from gpupin.sources.prometheus.dcgm import Dcgm
 from tests.usage.history import known_history, prometheus_scraping
 
 

@@ -3,14 +3,14 @@
 import time
 from contextlib import ExitStack, contextmanager
 
-from gpupin.model import keys
-from gpupin.model.period import HOUR, MINUTE
-from gpupin.model.readings import Reading
+from gpupin.model.cluster.readings import Reading
+from gpupin.model.formats import keys
+from gpupin.model.formats.period import HOUR, MINUTE
 from gpupin.model.reports.view import View
 from sandbox.hardware import H100, L4, Machine
 from sandbox.programs import programs
 from sandbox.telemetry import Exporter, Prometheus
-from scheduler_ext.metering import families
+from scheduler_ext.metrics.metering import families
 from tests.builders import World, gpus
 
 END = time.time() // HOUR * HOUR
@@ -133,7 +133,9 @@ def known_history():
     now = (hour(3) + 4 * MINUTE, hour(4))
     for instance in ("restarted", "other"):
         here = {"cluster": "prod", "instance": instance}
-        history.add("gpupin_free_gpus", 5, *now, resource=keys.GPU_RESOURCE, **here)
+        for kind, free in (("whole", 5), ("shared", 40)):
+            labels = {"resource": keys.GPU_RESOURCE, "kind": kind}
+            history.add("gpupin_free_devices", free, *now, **labels, **here)
         history.add("gpupin_gpu_health", 1, *now, uuid=A.uuids[3], status="sick", **here)
         history.add("gpupin_gpu_health", 1, *now, uuid=B.uuids[3], status="degraded", **here)
         history.add("gpupin_idle_jobs", 2, *now, namespace="vision", **here)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpupin.model.charges import charges, whole_gpus
-from gpupin.model.holders.claims import Claim
-from gpupin.model.inventory import Profile
+from gpupin.model.cluster.dra import Claim
+from gpupin.model.formats.inventory import Profile
+from gpupin.model.usage.charges import charges, whole_gpus
 from sandbox.hardware import A100, H100, L4, Card, Machine
 from tests.builders import SHARED, World, gpus, with_relay
 from tests.usage.history import measure
@@ -13,7 +13,7 @@ A = gpus("a")
 
 
 def charged(world, node="a"):
-    found = list(charges(world.ledger.state(node), world.ledger.facts[node].history.readings))
+    found = list(charges(world.ledger.state(node), world.ledger.readings(node)))
     by_labels = {(each.uuid, each.namespace): pytest.approx(each.gpus) for each in found}
     assert len(by_labels) == len(found)
     return by_labels
@@ -130,9 +130,14 @@ def test_use_is_the_share_times_the_reading_and_unknown_without_one():
         world.run(name, "a", pin=A.uuids[0], annotations=SHARED, namespace=name)
 
     def used():
-        state, history = world.ledger.state("a"), world.ledger.facts["a"].history
-        return [each.used for each in charges(state, history.readings)]
+        return [each.used for each in charges(world.ledger.state("a"), world.ledger.readings("a"))]
 
     assert used() == [None, None]
     measure(world, A, {0: 60})
     assert used() == [0.3, 0.3]
+
+
+def test_a_device_that_a_pod_holds_is_not_charged_as_outside_use_too():
+    world = on_relay_node(A, {0: {"holders": ("job",), "reason": "outside-use"}})
+    world.run("job", "a", gpus=1)
+    assert charged(world) == {(A.uuids[0], "team"): 1}

@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from gpupin.errors import GpupinError
-from gpupin.model.period import DAY, HOUR, duration, parse_period, timestamp
-from gpupin.sources.kube import Kube
+from gpupin.model.formats.period import DAY, HOUR, duration, parse_period, timestamp
+from gpupin.sources.kube.client import Kube
 from gpupin_cli import output
 from gpupin_cli.main import main
 from tests.commands.canned import CannedCluster

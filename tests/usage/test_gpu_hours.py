@@ -3,10 +3,10 @@
 import pytest
 
 from gpupin.errors import GpupinError
-from gpupin.model.period import DAY, MINUTE, Period
+from gpupin.model.formats.period import DAY, MINUTE, Period
 from gpupin.model.reports.usage import By, renamed, total_of, visible_to
-from gpupin.sources import usage
-from gpupin.sources.usage import read_usage
+from gpupin.sources.prometheus import usage
+from gpupin.sources.prometheus.usage import read_usage
 from tests.usage.history import END, MIG, START, A, hour
 
 WHOLE = Period(START, END)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpupin.model.period import MINUTE
+from gpupin.model.formats.period import MINUTE
 from gpupin.settings import IdleSettings, LedgerSettings
-from gpupin.sources.look_back import LookBack
+from gpupin.sources.prometheus.look_back import LookBack
 from tests.builders import node_of
 from tests.usage.history import END, MIG, A, B, hour
 

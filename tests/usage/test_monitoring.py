@@ -69,7 +69,7 @@ def test_each_query_of_the_dashboard_gives_the_known_figures(dashboard, promethe
         ("GPUs over time", "B"): {"": idle},
         ("GPUs over time", "C"): {"": 1},
         ("GPUs over time", "D"): {"": 1},
-        ("Free, by resource", "A"): {"nvidia.com/gpu": 5},
+        ("Free, by resource", "A"): {"whole": 5, "shared": 40},
         ("Held, by namespace", "A"): {"vision": 0.5 + 3 / 7, "007": 0.5},
         ("GPU-hours, by namespace", "A"): {
             "speech": 5,
@@ -95,6 +95,18 @@ def test_each_query_of_the_dashboard_gives_the_known_figures(dashboard, promethe
     }
     # Its windows of two minutes blur each change by about one.
     assert shown == {key: pytest.approx(values, abs=0.05) for key, values in expected.items()}
+
+
+def test_each_panel_has_a_place_of_its_own(dashboard):
+    """To Helm, YAML's unquoted key `y` is `true`."""
+    places = [panel["gridPos"] for panel in dashboard["panels"]]
+    cells = [
+        (at["x"] + across, at["y"] + down)
+        for at in places
+        for across in range(at["w"])
+        for down in range(at["h"])
+    ]
+    assert len(cells) == len(set(cells)) > 0
 
 
 def test_two_extenders_show_as_one_in_the_dashboard_and_a_gap_is_no_zero(dashboard, prometheus_url):
@@ -134,6 +146,7 @@ ALERTS = {
         'gpupin_idle_wasted_gpu_seconds{namespace="speech"} 80000',
         "vision have wasted 25 GPU-hours. `gpupin jobs --idle -n vision`",
     ),
+    "GpupinEvictionsBraked": ("gpupin_braked_pods 1", "", "as fast as maxEvictionsPerMinute"),
     "GpupinUsageNotRecorded": ("", "", "will have a gap"),
     "GpupinRelayDown": (
         'kube_daemonset_status_number_unavailable{namespace="gpupin",daemonset="gpupin-relay"} 1',

@@ -5,9 +5,9 @@ import os
 import pynvml
 import pytest
 
-from gpupin.model import keys
-from gpupin.model.processes import ANNOTATION, MAX_PER_DEVICE, Process
-from gpupin.sources.processes import read_processes as read_reports
+from gpupin.model.formats import keys
+from gpupin.model.formats.processes import ANNOTATION, MAX_PER_DEVICE, Process
+from gpupin.sources.objects.processes import read_processes as read_reports
 from node_agent.processes import ProcessReporter, read_processes
 from sandbox.hardware import H100
 from sandbox.nvml import Hardware, Library

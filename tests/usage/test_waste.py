@@ -6,20 +6,21 @@ import msgspec
 import pytest
 
 from gpupin.errors import PrometheusError
-from gpupin.model.period import HOUR
-from gpupin.model.processes import Process
-from gpupin.model.readings import Average
+from gpupin.model.cluster.readings import Average
+from gpupin.model.formats.period import HOUR
+from gpupin.model.formats.processes import Process
 from gpupin.model.reports.jobs import by_waste, gpu_pods, job_rows
 from gpupin.model.reports.outside_use import outside_use_rows
 from gpupin.model.reports.view import View
-from gpupin.model.waste import WastedSince
+from gpupin.model.usage.waste import WastedSince
 from gpupin.settings import IdleSettings
-from gpupin.sources import tables, waste
-from gpupin.sources.pods import WirePod
-from gpupin.sources.waste import WasteReader
+from gpupin.sources import tables
+from gpupin.sources.objects.pods import WirePod
+from gpupin.sources.prometheus import waste
+from gpupin.sources.prometheus.waste import WasteReader
 from sandbox.hardware import Machine
 from sandbox.pods import container, pod
-from scheduler_ext.metering import Metering, families
+from scheduler_ext.metrics.metering import Metering, families
 from tests.builders import SHARED, World, gpus
 from tests.commands.canned import CannedCluster
 

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import Injection
 from gpupin.sources import dra
-from gpupin.sources.kube import Json
+from gpupin.sources.kube.client import Json
 from webhook.admission import Admission
 from webhook.edits import manifest
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from gpupin.model import keys
-from gpupin.model.requests import ContainerGpus
+from gpupin.model.cluster.requests import ContainerGpus
+from gpupin.model.formats import keys
 from gpupin.settings import Injection
-from gpupin.sources.kube import Json
+from gpupin.sources.kube.client import Json
 from webhook.admission import Admission
 from webhook.edits import manifest
 from webhook.edits.variable import inline_references, remove_variable, set_variable

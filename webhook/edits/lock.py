@@ -5,9 +5,9 @@ The lock is a pod label for each device, and a required pod anti-affinity agains
 
 from collections.abc import Collection
 
-from gpupin.model import keys
+from gpupin.model.formats import keys
 from gpupin.settings import Injection
-from gpupin.sources.kube import Json
+from gpupin.sources.kube.client import Json
 from webhook.admission import Admission
 from webhook.edits import manifest
 from webhook.edits.manifest import NODE_TERMS, POD_ANTI_TERMS

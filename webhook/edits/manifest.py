@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from gpupin.sources.kube import Json
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.selection import REQUIRED
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 NODE_TERMS = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
 POD_ANTI_TERMS = ("affinity", "podAntiAffinity", REQUIRED)
 

@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from gpupin.model import assigned, keys
-from gpupin.model.nodes import Node
-from gpupin.model.requests import ContainerGpus, Role
-from gpupin.settings import Injection, Routing
-from gpupin.sources.kube import Json
-from gpupin.sources.pods import WirePod
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.requests import ContainerGpus
+from gpupin.model.formats import keys, stored_assignment
+from gpupin.model.formats.effective_request import Role
+from gpupin.settings import Injection
+from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.pods import WirePod
 from webhook.admission import Admission
 from webhook.edits import manifest
 
@@ -35,11 +36,7 @@ def without_added_limits(pod: WirePod, containers: list[ContainerGpus]) -> list[
 def pin_limits_for(admission: Admission) -> dict[str, str]:
     """Empty unless the plugin can deliver all of the pod's pins. Otherwise they go by variable."""
     node, demand = admission.node, admission.demand
-    reaches_extender = not (
-        admission.settings.routing is Routing.NONE
-        or admission.has_other_scheduler
-        or admission.injection is Injection.DRA
-    )
+    reaches_extender = admission.can_reach_extender and admission.injection is not Injection.DRA
     if not (node and node.follows_assignments and reaches_extender) or demand.shared:
         return {}
     containers = [gpus for gpus in admission.container_gpus if gpus.pins or gpus.limits]
@@ -57,7 +54,7 @@ def pin_limits_for(admission: Admission) -> dict[str, str]:
 
 
 def add_pin_limits(admission: Admission) -> None:
-    manifest.erase(admission.manifest, ("metadata", "annotations", assigned.ANNOTATION))
+    manifest.erase(admission.manifest, ("metadata", "annotations", stored_assignment.ANNOTATION))
     before, added = _recorded(admission.pod), {}
     first = next(iter(admission.pin_limits), None)
     for gpus, container in admission.containers():

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpupin.model import keys
-from gpupin.model.text import quoted
+from gpupin.model.formats import keys
 from gpupin.settings import Routing
-from gpupin.sources.kube import Json
+from gpupin.sources.kube.client import Json
+from gpupin.text import quoted
 from webhook.admission import DEFAULT_SCHEDULER, Admission, Objection, warn
 from webhook.edits import manifest
 
@@ -14,15 +14,14 @@ def route(admission: Admission) -> None:
     if _needs_a_scheduler(admission) and (node := admission.spec.pop("nodeName", None)):
         manifest.require_of_node(admission.spec, "matchFields", [by_name(node)])
 
-    routing = _routing(admission)
-    if routing is Routing.DEDICATED and not admission.has_other_scheduler:
+    if admission.routing is Routing.DEDICATED:
         admission.spec["schedulerName"] = keys.SCHEDULER_NAME
     elif admission.gets_claims and admission.spec.get("schedulerName") == keys.SCHEDULER_NAME:
         admission.spec["schedulerName"] = DEFAULT_SCHEDULER
 
     containers = admission.spec.get("containers") or []
     limit = ("resources", "limits", keys.MANAGED_RESOURCE)
-    if routing is not Routing.DEFAULT_SCHEDULER or admission.has_other_scheduler:
+    if admission.routing is not Routing.DEFAULT_SCHEDULER:
         for container in containers:
             manifest.erase(container, limit)
             manifest.erase(container, ("resources", "requests", keys.MANAGED_RESOURCE))
@@ -37,23 +36,13 @@ def by_name(node: str) -> Json:
 def routing_warnings(admission: Admission) -> Iterator[Objection]:
     if _needs_a_scheduler(admission) and admission.spec.get("nodeName"):
         yield warn("nodeName became node affinity, so that the pod waits if its GPUs are taken")
-    if _routing(admission) is not Routing.NONE and admission.has_other_scheduler:
+    has_extender = admission.settings.routing is not Routing.NONE
+    if has_extender and admission.needs_extender and admission.has_other_scheduler:
         name = quoted(admission.spec["schedulerName"])
         yield warn(f"scheduler {name} does not ask gpupin, so it may pick a busy or pinned GPU")
-
-
-def _routing(admission: Admission) -> Routing:
-    # The extender would keep a refused pod Pending for ever, which is not what `warn` mode is for.
-    # Claims stay with the default scheduler, as two schedulers can allocate one device twice.
-    has_gpus = admission.pins or admission.demand.requested
-    if admission.refused or admission.gets_claims or not has_gpus:
-        return Routing.NONE
-    return admission.settings.routing
 
 
 def _needs_a_scheduler(admission: Admission) -> bool:
     """`nodeName` skips the scheduler, and the kubelet neither heeds a lock nor allocates claims."""
     is_pinned = bool(admission.pins) and not admission.refused
-    # Another scheduler would not ask gpupin about a request either, and may not even exist.
-    reaches_extender = _routing(admission) is not Routing.NONE and not admission.has_other_scheduler
-    return is_pinned or admission.limits_by_claim or reaches_extender
+    return is_pinned or admission.limits_by_claim or admission.routing is not Routing.NONE

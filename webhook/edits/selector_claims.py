@@ -2,10 +2,11 @@
 
 import msgspec
 
-from gpupin.model.requests import ContainerGpus
-from gpupin.sources import dra, dra_requests
-from gpupin.sources.dra_requests import NAME_PREFIX
-from gpupin.sources.kube import Json
+from gpupin.model.cluster.requests import ContainerGpus
+from gpupin.sources import dra
+from gpupin.sources.dra import selector_claims
+from gpupin.sources.dra.selector_claims import NAME_PREFIX
+from gpupin.sources.kube.client import Json
 from webhook.admission import Admission
 from webhook.edits import manifest
 from webhook.edits.pin_limits import set_limits
@@ -17,7 +18,7 @@ LABEL = ("metadata", "labels", dra.SELECTOR_LABEL)
 
 def claim_limits(admission: Admission) -> None:
     containers = admission.container_gpus if admission.limits_by_claim else []
-    wanted = dra_requests.claims_for(containers, admission.demand.selector.rules)
+    wanted = selector_claims.claims_for(containers, admission.demand.selector.rules)
     claims = {f"{NAME_PREFIX}{number}": claim for number, claim in enumerate(wanted)}
     entries = (
         {"name": name, "resourceClaimTemplateName": claim.template.name}
@@ -25,7 +26,7 @@ def claim_limits(admission: Admission) -> None:
     )
     manifest.reconcile(admission.spec, ["resourceClaims"], entries, _ours)
 
-    before, record = dra_requests.recorded_limits(admission.pod.annotations), {}
+    before, record = selector_claims.recorded_limits(admission.pod.annotations), {}
     for gpus, container in admission.containers():
         own = [{"name": name} for name, c in claims.items() if gpus.container in c.containers]
         manifest.reconcile(container, ("resources", "claims"), own, _ours)

@@ -1,7 +1,7 @@
 """Lets a pin onto a tainted GPU node. Clusters do that by themselves only for GPU limits."""
 
-from gpupin.model import keys
-from gpupin.sources.kube import Json
+from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
 from webhook.admission import Admission
 from webhook.edits import manifest
 

@@ -4,10 +4,10 @@ import re
 
 from msgspec.structs import replace
 
-from gpupin.model import keys
-from gpupin.model.device_list import Kind
-from gpupin.model.requests import ContainerGpus
-from gpupin.sources.kube import Json
+from gpupin.model.cluster.requests import ContainerGpus
+from gpupin.model.formats import keys
+from gpupin.model.formats.device_list import Kind
+from gpupin.sources.kube.client import Json
 from webhook.admission import Admission, Mode
 from webhook.edits import manifest
 

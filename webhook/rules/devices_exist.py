@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpupin.model.allocate.availability import why_not_pinnable
-from gpupin.model.nodes import Node
+from gpupin.model.cluster.nodes import Node
 from webhook.admission import Admission, Objection, container, refuse
 from webhook.rules.hints import did_you_mean
 

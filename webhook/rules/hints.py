@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpupin.model.allocate.refusals import LIST_DEVICES
-from gpupin.model.text import printable
+from gpupin.text import printable
 from webhook.admission import Admission
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpupin.model.quota import charged_as
+from gpupin.model.cluster.quota import charged_as
 from gpupin.settings import Injection
 from webhook.admission import Admission, Objection, container, warn
 from webhook.edits import manifest

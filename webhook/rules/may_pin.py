@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpupin.model import keys
-from gpupin.model.device_list import Kind, parse
-from gpupin.model.quota import charged_as
-from gpupin.model.requests import ContainerGpus
-from gpupin.model.selector_annotations import HAMI_USE_UUID, MODEL, ONE_OF
-from gpupin.model.text import quoted
+from gpupin.model.cluster.quota import charged_as
+from gpupin.model.cluster.requests import ContainerGpus
+from gpupin.model.cluster.selector_annotations import HAMI_USE_UUID, MODEL, ONE_OF
+from gpupin.model.formats import keys
+from gpupin.model.formats.device_list import Kind, parse
+from gpupin.text import quoted
 from webhook.admission import Admission, Objection, container, refuse
 
 CDI_ANNOTATION = "cdi.k8s.io/"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpupin.sources.selection import ruled_out_by
+from gpupin.sources.objects.selection import ruled_out_by
 from webhook.admission import Admission, Objection, refuse
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpupin.model.quota import Item, charge_for, total
+from gpupin.model.cluster.quota import Item, charge_for, total
+from gpupin.model.cluster.quota_scopes import covers
 from webhook.admission import Admission, Objection, refuse
 
 
@@ -16,7 +17,8 @@ def within_quota(admission: Admission) -> Iterator[Objection]:
     # A limit beside a pin is left to Kubernetes.
     demand = replace(admission.demand, pins=admission.pins, limits=admission.demand.requested)
     charge = charge_for([(namespace, demand)], admission.node)
-    for quota in admission.namespace.quotas:
+    traits = admission.pod.traits()
+    for quota in (each for each in admission.namespace.quotas if covers(each.scope, traits)):
         for resource, hard in quota.hard.items():
             needed, pinned = (
                 total(charge, namespace, resource),
@@ -26,6 +28,6 @@ def within_quota(admission: Admission) -> Iterator[Objection]:
                 verb = "pins" if pinned == needed else "pins and requests" if pinned else "requests"
                 yield refuse(
                     f"the pod {verb} {needed} {resource}, but ResourceQuota {quota.name} allows "
-                    f"namespace {namespace} only {hard}",
+                    f"namespace {namespace} only {hard}{' for such pods' if quota.scope else ''}",
                     "Use fewer devices, or ask an admin to raise the quota.",
                 )

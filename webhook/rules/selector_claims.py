@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from gpupin.model import selector_annotations as annotations
-from gpupin.model.holders.claims import can_claim_resource, has_claimable
-from gpupin.model.text import quoted
+from gpupin.model.cluster import selector_annotations as annotations
+from gpupin.model.cluster.dra import can_claim_resource, has_claimable
 from gpupin.settings import Injection
-from gpupin.sources import dra_cel
-from gpupin.sources.dra_requests import MAX_DEVICES
-from gpupin.sources.selection import ruled_out_by
+from gpupin.sources.dra import cel
+from gpupin.sources.dra.selector_claims import MAX_DEVICES
+from gpupin.sources.objects.selection import ruled_out_by
+from gpupin.text import quoted
 from webhook.admission import Admission, Objection, refuse, warn
 
 
@@ -65,7 +65,7 @@ def _obstacles(admission: Admission) -> Iterator[Objection]:
                 "Remove it, and choose nodes with a nodeSelector; or pin the GPUs by UUID.",
             )
     for rule in selector.rules:
-        if len(dra_cel.rule_expression(rule).encode()) > dra_cel.MAX_EXPRESSION_BYTES:
+        if len(cel.rule_expression(rule).encode()) > cel.MAX_EXPRESSION_BYTES:
             yield refuse(
                 f"annotation {rule.annotation} is too long for a DRA claim",
                 "Shorten it: 230 UUIDs fit, or models of about 80 words in all.",

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 
-from gpupin.model import selector_annotations as annotations
 from gpupin.model.allocate.refusals import LIST_DEVICES
 from gpupin.model.allocate.select import unmet_part
-from gpupin.model.devices import Device
-from gpupin.model.selectors import Rule
-from gpupin.model.text import printable, quoted
+from gpupin.model.cluster import selector_annotations as annotations
+from gpupin.model.cluster.card_models import nearest_models
+from gpupin.model.cluster.devices import Device
+from gpupin.model.cluster.selectors import Rule
 from gpupin.settings import Routing
+from gpupin.text import printable, quoted
 from webhook.admission import Admission, Objection, container, refuse, warn
+from webhook.rules.hints import did_you_mean
 
-HAMI_FRACTIONS = tuple(
-    f"nvidia.com/{name}" for name in ("gpumem", "gpumem-percentage", "gpucores", "priority")
-)
 MAX_MODELS_SHOWN = 5
 WAITS = "so the pod will wait"
 
@@ -35,16 +34,7 @@ def selector_can_be_met(admission: Admission) -> Iterator[Objection]:
         if demand.requested:
             if not admission.limits_by_claim:
                 yield from _reaches_the_extender(admission, keys[0])
-            yield from _some_device_matches(admission)
-
-
-def no_fractions(admission: Admission) -> Iterator[Objection]:
-    for name in () if admission.has_other_scheduler else HAMI_FRACTIONS:
-        if admission.pod.has_limit(name):
-            yield warn(
-                f"gpupin cannot honour {name}, and the pod waits until a node offers that. "
-                f"For a whole GPU remove it; {annotations.MIN_MEMORY} asks for enough memory"
-            )
+            yield from list(_some_device_matches(admission)) or _every_item_matches(admission)
 
 
 def _pins_match(admission: Admission) -> Iterator[Objection]:
@@ -88,11 +78,30 @@ def _some_device_matches(admission: Admission) -> Iterator[Objection]:
         yield warn(f"no node is known to have NVLink, which {annotations.NVLINK} needs, {WAITS}")
 
 
+def _every_item_matches(admission: Admission) -> Iterator[Objection]:
+    """A slip in an exclusion would otherwise give the pod the very card that it is to avoid."""
+    devices, rules = admission.devices, admission.demand.selector.rules
+    examples = devices.examples(uuid for rule in rules for uuid in rule.uuids)
+    models = {each.model for each in examples if each.model}
+    known = {uuid for each in examples for uuid in (each.uuid, each.parent)}
+    for rule in rules:
+        has = f"annotation {rule.annotation} has"
+        if absent := [i for i in rule.model_items if not any(rule.names(i, m) for m in models)]:
+            nearest = ", ".join(nearest_models(" ".join(absent), models, MAX_MODELS_SHOWN))
+            hint = printable(f"The nearest are: {nearest}") if nearest else LIST_DEVICES
+            yield warn(f"{has} {quoted(', '.join(absent), 200)}, which matches no GPU. {hint}")
+        if unknown := sorted(rule.uuids - known):
+            more = f" and {len(unknown) - 1} more" if unknown[1:] else ""
+            hint = did_you_mean(admission, unknown[:1])
+            yield warn(f"{has} {quoted(unknown[0])}{more}, which no node has. {hint}")
+
+
 def _what_there_is(rule: Rule, devices: list[Device]) -> str:
-    if rule.min_bytes and (largest := max((d.memory_mib or 0 for d in devices), default=0)):
+    if rule.min_bytes and (largest := max((d.pods_memory_mib for d in devices), default=0)):
         return f"The largest has {largest}Mi"
     models = sorted({device.model for device in devices if device.model})
-    if models and (rule.models or rule.model_parts):
+    if models and rule.model_items:
+        shown = nearest_models(" ".join(rule.model_items), models, MAX_MODELS_SHOWN)
         more = ", ..." if len(models) > MAX_MODELS_SHOWN else ""
-        return printable(f"There are: {', '.join(models[:MAX_MODELS_SHOWN])}{more}")
+        return printable(f"There are: {', '.join(shown)}{more}")
     return LIST_DEVICES

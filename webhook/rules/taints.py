@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpupin.model.text import printable
-from gpupin.sources.selection import is_tolerated
+from gpupin.sources.objects.selection import is_tolerated
+from gpupin.text import printable
 from webhook.admission import Admission, Objection, warn
 from webhook.edits.toleration import TOLERATION
 from webhook.rules.kueue import is_queued
@@ -15,8 +15,7 @@ def taints_tolerated(admission: Admission) -> Iterator[Objection]:
     tolerations = [*(admission.spec.get("tolerations") or ()), TOLERATION]
     for taint in admission.node.taints:
         if not is_tolerated(taint, tolerations):
-            name = f"{taint.key}={taint.value}" if taint.value else taint.key
             yield warn(
                 f"node {admission.node.name} has the pinned GPU, but also the taint "
-                f"{printable(name)}:{taint.effect}, so the pod waits until it tolerates that"
+                f"{printable(taint.name)}:{taint.effect}, so the pod waits until it tolerates that"
             )

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpupin.model import keys
-from gpupin.model.device_list import Kind
-from gpupin.model.requests import ContainerGpus
+from gpupin.model.cluster.requests import ContainerGpus
+from gpupin.model.formats import keys
+from gpupin.model.formats.device_list import Kind
 from webhook.admission import Admission, Objection, container, refuse, warn
 from webhook.edits import manifest
 from webhook.rules.well_formed import lists_of

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpupin.model import keys
-from gpupin.model.device_list import DeviceList, Kind
-from gpupin.model.requests import ContainerGpus
-from gpupin.model.text import quoted
-from gpupin.sources.pods import STRATEGIES
+from gpupin.model.cluster.requests import ContainerGpus
+from gpupin.model.formats import keys
+from gpupin.model.formats.device_list import DeviceList, Kind
+from gpupin.sources.objects.pods import STRATEGIES
+from gpupin.text import quoted
 from webhook.admission import Admission, Objection, container, refuse, warn
 from webhook.rules.hints import did_you_mean
 from webhook.spelling import pod_typos

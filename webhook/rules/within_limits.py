@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from gpupin.model import keys
-from gpupin.model.device_list import MAX_POD_CHARACTERS, TOO_MUCH
-from gpupin.sources.pods import MAX_DEVICE_REQUESTS
+from gpupin.model.formats import keys
+from gpupin.model.formats.device_list import MAX_POD_CHARACTERS, TOO_MUCH
+from gpupin.sources.objects.pods import MAX_DEVICE_REQUESTS
 from webhook.admission import Admission, Objection, refuse
 from webhook.edits import manifest
 

@@ -16,20 +16,20 @@ panels:
     datasource: &datasource {type: prometheus, uid: "${datasource}"}
     title: GPUs
     description: Whole cards, however they are divided.
-    gridPos: {x: 0, y: 0, w: 4, h: 4}
+    gridPos: {x: 0, "y": 0, w: 4, h: 4}
     fieldConfig: {defaults: {color: {mode: fixed, fixedColor: text}}}
     targets:
       - {refId: A, instant: true, expr: "max(gpupin_gpus{${selector:raw}})"}
   - <<: *stat
     title: Free
-    description: The total of `gpupin free` for nvidia.com/gpu. The graph below has the other resources.
-    gridPos: {x: 4, y: 0, w: 4, h: 4}
+    description: The whole GPUs in `gpupin free` for nvidia.com/gpu. The graph below has the rest.
+    gridPos: {x: 4, "y": 0, w: 4, h: 4}
     targets:
-      - {refId: A, instant: true, expr: 'max(gpupin_free_gpus{resource="nvidia.com/gpu",${selector:raw}})'}
+      - {refId: A, instant: true, expr: 'max(gpupin_free_devices{resource="nvidia.com/gpu",kind="whole",${selector:raw}})'}
   - <<: *stat
     title: Held
     description: By pods. A MIG slice or a time-sliced replica counts as its part of a card.
-    gridPos: {x: 8, y: 0, w: 4, h: 4}
+    gridPos: {x: 8, "y": 0, w: 4, h: 4}
     targets:
       - refId: A
         instant: true
@@ -38,7 +38,7 @@ panels:
   - <<: *stat
     title: Idle
     description: The part of the held GPUs that is not used. Two GPUs at 25% make 1.5.
-    gridPos: {x: 12, y: 0, w: 4, h: 4}
+    gridPos: {x: 12, "y": 0, w: 4, h: 4}
     targets:
       - refId: A
         instant: true
@@ -48,7 +48,7 @@ panels:
   - <<: *stat
     title: In outside use
     description: Busy, and held by no pod. `gpupin jobs -A` says since when, and why.
-    gridPos: {x: 16, y: 0, w: 4, h: 4}
+    gridPos: {x: 16, "y": 0, w: 4, h: 4}
     targets:
       - refId: A
         instant: true
@@ -57,7 +57,7 @@ panels:
   - <<: *stat
     title: Sick
     description: They take no new pod.
-    gridPos: {x: 20, y: 0, w: 4, h: 4}
+    gridPos: {x: 20, "y": 0, w: 4, h: 4}
     fieldConfig:
       defaults:
         thresholds: {mode: absolute, steps: [{color: green, value: null}, {color: red, value: 1}]}
@@ -72,7 +72,7 @@ panels:
     type: timeseries
     datasource: *datasource
     title: GPUs over time
-    gridPos: {x: 0, y: 4, w: 8, h: 9}
+    gridPos: {x: 0, "y": 4, w: 8, h: 9}
     fieldConfig: {defaults: {min: 0}}
     targets:
       - {refId: A, legendFormat: held, expr: *held}
@@ -81,12 +81,12 @@ panels:
       - {refId: D, legendFormat: sick, expr: *sick}
   - <<: *graph
     title: Free, by resource
-    gridPos: {x: 8, y: 4, w: 8, h: 9}
+    gridPos: {x: 8, "y": 4, w: 8, h: 9}
     targets:
-      - {refId: A, legendFormat: "{{resource}}", expr: "max by (resource) (gpupin_free_gpus{${selector:raw}})"}
+      - {refId: A, legendFormat: "{{resource}} ({{kind}})", expr: "max by (resource, kind) (gpupin_free_devices{${selector:raw}})"}
   - <<: *graph
     title: Held, by namespace
-    gridPos: {x: 16, y: 4, w: 8, h: 9}
+    gridPos: {x: 16, "y": 4, w: 8, h: 9}
     fieldConfig: {defaults: {min: 0, custom: {fillOpacity: 40, stacking: {mode: normal}}}}
     targets:
       - refId: A
@@ -99,7 +99,7 @@ panels:
     datasource: *datasource
     title: GPU-hours, by namespace
     description: As `gpupin usage` counts them, in coarser steps. That command also names the gaps.
-    gridPos: {x: 0, y: 13, w: 12, h: 9}
+    gridPos: {x: 0, "y": 13, w: 12, h: 9}
     interval: 2m
     maxDataPoints: 500
     fieldConfig: {defaults: {decimals: 1}}
@@ -133,7 +133,7 @@ panels:
           / scalar(sum(count_over_time(gpupin_gpus{${selector:raw}}[2m]))))[$__range:$__interval])
   - <<: *table
     title: GPU-hours, by model
-    gridPos: {x: 12, y: 13, w: 12, h: 9}
+    gridPos: {x: 12, "y": 13, w: 12, h: 9}
     targets:
       - <<: *column
         expr: >-
@@ -156,7 +156,7 @@ panels:
   - <<: *table
     title: Idle jobs
     description: "`gpupin jobs -A --idle` names them."
-    gridPos: {x: 0, y: 22, w: 8, h: 8}
+    gridPos: {x: 0, "y": 22, w: 8, h: 8}
     fieldConfig: {defaults: {}}
     options: {sortBy: [{displayName: GPU-hours wasted, desc: true}]}
     transformations:
@@ -174,7 +174,7 @@ panels:
   - <<: *table
     title: Sick and degraded GPUs
     description: "`gpupin gpus` says more."
-    gridPos: {x: 8, y: 22, w: 16, h: 8}
+    gridPos: {x: 8, "y": 22, w: 16, h: 8}
     fieldConfig: {defaults: {noValue: None}}
     options: {}
     transformations:

@@ -21,7 +21,7 @@ k.split('/')[0] == 'nvidia.cdi.k8s.io'
 
 {{/* CEL: annotation k holds a pin, a selector, or the webhook's record of one. Takes the CEL for its map. */}}
 {{- define "gpupin.cel.isPinAnnotation" -}}
-{{- $keys := list "gpupin.io/pins" "gpupin.io/claimed-limits" "gpupin.io/model" "gpupin.io/min-memory" "gpupin.io/one-of" "gpupin.io/exclude" "gpupin.io/nvlink" }}
+{{- $keys := list "gpupin.io/pins" "gpupin.io/claimed-limits" "gpupin.io/model" "gpupin.io/min-memory" "gpupin.io/one-of" "gpupin.io/exclude" "gpupin.io/nvlink" "gpupin.io/kind" }}
 {{- $keys = concat $keys (list "nvidia.com/use-gpuuuid" "nvidia.com/nouse-gpuuuid" "nvidia.com/use-gputype" "nvidia.com/nouse-gputype" "nvidia.com/numa-bind") -}}
 ({{ include "gpupin.cel.isNriAnnotation" . }} || k in {{ toJson $keys }} || k.startsWith('cdi.k8s.io/') && {{ . }}[k].contains('nvidia.com/'))
 {{- end }}

@@ -1,6 +1,7 @@
 {{/*
 Confines a component's writes to its own node and its own keys, which RBAC cannot do.
 Takes (list $ "component" (dict "what" "in words" "label" "CEL on key k" "annotation" "the same")).
+With "onAnyNode" it confines only the keys.
 */}}
 {{- define "gpupin.ownNodePolicy" -}}
 {{- $component := index . 1 -}}
@@ -14,9 +15,11 @@ Takes (list $ "component" (dict "what" "in words" "label" "CEL on key k" "annota
   variables:
     - {name: both, expression: "[[dyn(object).metadata, dyn(oldObject).metadata], [dyn(oldObject).metadata, dyn(object).metadata]]"}
   validations:
+    {{- if not $own.onAnyNode }}
     - message: gpupin's {{ $component }} may change only the node that it runs on
       expression: |-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+    {{- end }}
     - message: gpupin's {{ $component }} may change only {{ $own.what }}
       expression: |-
         object.spec == oldObject.spec && variables.both.all(m,

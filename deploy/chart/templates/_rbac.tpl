@@ -40,6 +40,17 @@ metadata:
 - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
 {{- end }}
 
+{{/* What `gpupin relay enable` and `disable` need: in the cluster, and in gpupin's namespace. */}}
+{{- define "gpupin.relaySwitchClusterRole" -}}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+{{- end }}
+
+{{- define "gpupin.relaySwitchRole" -}}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [gpupin-relay], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [create]}
+{{- end }}
+
 {{- define "gpupin.prometheusBinding" -}}
 {{- with (first .).Values.prometheus.clusterRole }}
 {{ include "gpupin.binding" (concat $ (list (print (index $ 1) "-prometheus") "ClusterRole" .)) }}

@@ -17,6 +17,8 @@ has left out is left out here too, so the command's default applies.
   "GPU_TAINT" (join "\n" .Values.gpuTaints)
   "PINS" .Values.pins
   "PREEMPTION" (toJson .Values.preemption)
+  "MAX_EVICTIONS_PER_MINUTE" (toJson .Values.maxEvictionsPerMinute)
+  "EXEMPT_NAMESPACE" (include "gpupin.exemptNamespaces" . | fromJsonArray | join "\n")
   "NODE_HOLD_SECONDS" (toJson .Values.nodeHoldSeconds)
   "STRATEGY" .Values.strategy
   "REFRESH_SECONDS" (toJson .Values.refreshSeconds)

@@ -77,6 +77,13 @@ spec:
               `gpupin jobs --idle -n {{ "{{ $labels.namespace }}" }}` names them.
         {{- end }}
         {{- if ne .Values.routing "none" }}
+        - alert: GpupinEvictionsBraked
+          expr: max(gpupin_braked_pods) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              Pods are being evicted as fast as maxEvictionsPerMinute allows, and more would be.
+              The extender's log names them, and the pods that they make way for.
         - alert: GpupinUsageNotRecorded
           expr: absent(gpupin_gpus)
           for: 15m

@@ -1,5 +1,7 @@
 {{- $relay := list . "relay" }}
 {{- $values := .Values.relay }}
+{{- /* The kubelet has this path built in, whatever its --root-dir. */}}
+{{- $plugins := "/var/lib/kubelet/device-plugins" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -38,6 +40,7 @@ spec:
             - relay
             - --listen=:{{ $values.port }}
             - --kubelet-dir={{ $values.kubeletDir }}
+            - --device-plugins-dir={{ $plugins }}
             - --agent-port={{ .Values.agent.port }}
           env:
             - {name: GPUPIN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -53,14 +56,14 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             seLinuxOptions: {type: spc_t}  # container_t may not connect to the kubelet
           volumeMounts:
-            - {name: device-plugins, mountPath: {{ $values.kubeletDir }}/device-plugins}
+            - {name: device-plugins, mountPath: {{ $plugins }}}
             - {name: pod-resources, mountPath: {{ $values.kubeletDir }}/pod-resources, readOnly: true}
             - {name: state, mountPath: {{ $values.kubeletDir }}/gpupin}
             {{- range .Values.relay.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
-        - {name: device-plugins, hostPath: {path: {{ $values.kubeletDir }}/device-plugins, type: Directory}}
+        - {name: device-plugins, hostPath: {path: {{ $plugins }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ $values.kubeletDir }}/pod-resources, type: Directory}}
         - {name: state, hostPath: {path: {{ $values.kubeletDir }}/gpupin, type: DirectoryOrCreate}}
         {{- range .Values.relay.extraVolumes }}

@@ -1,6 +1,6 @@
 {{- if ne .Values.routing "none" }}
 # Nothing runs as this account. An annotation on it says which extender may bind and evict;
-# scheduler_ext/term.py says how, and why it is not a Lease.
+# scheduler_ext/bind/term.py says how, and why it is not a Lease.
 apiVersion: v1
 kind: ServiceAccount
 automountServiceAccountToken: false

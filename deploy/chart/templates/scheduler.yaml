@@ -59,6 +59,9 @@ spec:
             - --listen=:{{ .Values.extender.port }}
             {{- if $dedicated }}
             - --shortlist={{ .Values.extender.shortlist }}
+            {{- if ne (toJson (dig "leaderElection" "leaderElect" true .Values.scheduler.configuration)) "false" }}
+            - --scheduler-lease=gpupin-scheduler
+            {{- end }}
             {{- else }}
             - --tls-cert=/etc/gpupin/tls/tls.crt
             - --tls-key=/etc/gpupin/tls/tls.key
@@ -97,13 +100,12 @@ metadata:
 storageClassName: gpupin-wakeup
 {{ include "gpupin.account" $self }}
   {{- include "gpupin.ledgerRules" . | nindent 2 }}
-  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  # All but pods are for the checks before a pod is evicted, also by kube-scheduler.
+  - {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
   {{- if ne (toJson .Values.preemption) "false" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  # To see that a pod could run on a node that the scheduler has not offered for it.
-  - {apiGroups: [""], resources: [nodes, persistentvolumeclaims, persistentvolumes], verbs: [get]}
   {{- end }}
 {{ include "gpupin.role" (append $self "Role") }}
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], resourceNames: [gpupin-wakeup], verbs: [create, patch]}

@@ -1,6 +1,3 @@
-{{- if not .Values.relay }}
-{{- fail "this release has new values, which --reuse-values leaves out. Use --reset-then-reuse-values." }}
-{{- end }}
 # Every service reads this, and so does the gpupin command, so that they all count alike.
 apiVersion: v1
 kind: ConfigMap
@@ -18,7 +15,7 @@ metadata:
   {{- include "gpupin.metadata" (list . "settings") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpupin], verbs: [get]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpupin-holds], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpupin-holds, gpupin-plans], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

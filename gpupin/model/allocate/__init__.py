@@ -2,28 +2,29 @@
 
 from itertools import zip_longest
 
+from gpupin.model.allocate.assignment import Assignment
 from gpupin.model.allocate.availability import drop_unavailable
-from gpupin.model.allocate.choose import choose
+from gpupin.model.allocate.choose import Need, choose
 from gpupin.model.allocate.holds import respect_holds
 from gpupin.model.allocate.kubelet import check_kubelet, follows_assignment
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.allocate.select import is_left_to_scheduler, select
-from gpupin.model.assignment import Assignment, ContainerDevices
-from gpupin.model.node_state import NodeState
-from gpupin.model.pods import Pod
+from gpupin.model.allocate.select import is_for_gpupin, left_to_scheduler, select
+from gpupin.model.allocate.separate_cards import never_separate, one_of_each_card
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.state.node_state import NodeState
 
 
 def allocate(node_state: NodeState, pod: Pod) -> Assignment | Refusal:
-    assigned: list[ContainerDevices] = []
-    left_to_scheduler: list[str] = []
+    needs = []
     for request, container in zip_longest(pod.demand.device_requests, pod.containers):
-        if request.resource and is_left_to_scheduler(node_state, request):
-            left_to_scheduler.append(request.resource)
+        if not is_for_gpupin(node_state, request):
             continue
 
         selected = select(node_state, request)
         if isinstance(selected, Refusal):
             return selected
+        if refusal := never_separate(node_state, pod, request):
+            return refusal
 
         available = drop_unavailable(node_state, pod, request, selected)
         if isinstance(available, Refusal):
@@ -33,12 +34,16 @@ def allocate(node_state: NodeState, pod: Pod) -> Assignment | Refusal:
         if isinstance(not_held, Refusal):
             return not_held
 
-        chosen = choose(node_state, pod, request, not_held, assigned)
-        if isinstance(chosen, Refusal):
-            return chosen
-        assigned.append(ContainerDevices(container or "", request, chosen))
+        on_separate_cards = one_of_each_card(node_state, pod, request, not_held)
+        if isinstance(on_separate_cards, Refusal):
+            return on_separate_cards
+        needs.append(Need(container or "", request, on_separate_cards))
+
+    chosen = choose(node_state, pod, needs)
+    if isinstance(chosen, Refusal):
+        return chosen
 
     # gpupin has found devices. Could the kubelet undo that, by picking others?
     return check_kubelet(node_state, pod) or Assignment(
-        tuple(assigned), tuple(left_to_scheduler), follows_assignment(node_state, pod)
+        chosen, left_to_scheduler(node_state, pod), follows_assignment(node_state, pod)
     )

@@ -1,15 +1,16 @@
-"""Step 2: which devices a pod can have now. No other code decides that."""
+"""Step 2: which of the selected devices a pod can have now, going by each device's reasons."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from gpupin.model.allocate import refusals
-from gpupin.model.allocate.refusals import Code, Refusal
-from gpupin.model.devices import Device, DeviceState, Load
-from gpupin.model.node_state import NodeState, ResourceState
-from gpupin.model.nodes import Node
-from gpupin.model.pods import Pod
-from gpupin.model.requests import DeviceRequest
-from gpupin.model.resources import Resource
+from gpupin.model.allocate.refusals import Refusal
+from gpupin.model.cluster.devices import Device
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.reasons import Reason, Reasons, barring_pin, barring_requests, reasons_for
+from gpupin.model.cluster.requests import DeviceRequest
+from gpupin.model.state.device_state import DeviceState, Load
+from gpupin.model.state.node_state import NodeState, ResourceState
 
 Available = dict[str, int]  # the number of free replicas, by UUID
 
@@ -19,8 +20,8 @@ def drop_unavailable(
 ) -> Available | Refusal:
     if request.resource is None:
         for each in selected:
-            if refusal := why_not_pinnable_now(state.node, each, pod):
-                return refusal
+            if reason := next(reasons_against_pin(state.node, each, pod), None):
+                return refusals.of_device(reason, state.node, each.device, each.health)
         return {each.uuid: 1 for each in selected}
 
     found = state.resources[request.resource]
@@ -28,93 +29,59 @@ def drop_unavailable(
     needed = dict(pod.demand.requested)[request.resource]
     free = free_replicas(found, except_for=pod.demand.pins)
     available = {each.uuid: free[each.uuid] for each in selected if each.uuid in free}
-    if room(found, available) >= needed:
+    if requestable(found, available) >= needed:
         return available
     # If enough are free, name the rule of the selector at which they run short.
-    for rule in request.selector.rules if room(found, free) >= needed else ():
+    for rule in request.selector.rules if requestable(found, free) >= needed else ():
         free = {uuid: n for uuid, n in free.items() if rule.accepts(state.devices[uuid].device)}
-        if room(found, free) < needed:
+        if requestable(found, free) < needed:
             return refusals.too_few_free_match(request.resource, str(rule))
-    in_the_way = (_outside_use_blocks(found.resource, each) for each in selected)
-    return refusals.too_few(request.resource, outside_use=any(in_the_way))
+    outside_use = any(Reason.OUTSIDE_USE in reasons_against_requests(found, d) for d in selected)
+    return refusals.too_few(request.resource, outside_use=outside_use)
+
+
+def reasons_against_pin(node: Node, state: DeviceState, pod: Pod) -> Iterator[Reason]:
+    all_share = all(pod.demand.can_share_with(other.demand) for other in state.pins)
+    return barring_pin(state.reasons, node, state.device, pod.namespace, all_share=all_share)
+
+
+def reasons_against_requests(found: ResourceState, state: DeviceState) -> Reasons:
+    return barring_requests(state.reasons, time_sliced=found.resource.time_shared)
 
 
 def why_not_pinnable(node: Node, device: Device, namespace: str) -> Refusal | None:
-    """Why no pod of this namespace may pin the device, however idle. The webhook asks this too."""
-    if device.lost:
-        return refusals.of_device(Code.LOST, device.uuid)
-    if device.split:
-        slices = [other.uuid for other in node.devices.values() if other.parent == device.uuid]
-        return refusals.split(device.uuid, slices)
-    if node.is_cordoned(device):
-        return refusals.of_device(Code.CORDONED, device.uuid)
-    namespaces = node.reserved_for(device)
-    if namespaces is not None and namespace not in namespaces:
-        return refusals.of_device(Code.RESERVED, device.uuid)
-    if (health := node.health_of(device)).is_sick:
-        return refusals.sick(device.uuid, health)
-    return None
+    """Why the webhook refuses a pin of the device. It sees only the Node, and not who uses it."""
+    health = node.health_of(device)
+    reason = next(barring_pin(reasons_for(node, device, health), node, device, namespace), None)
+    return refusals.of_device(reason, node, device, health) if reason else None
 
 
-def why_not_pinnable_now(node: Node, state: DeviceState, pod: Pod) -> Refusal | None:
-    if refusal := why_not_pinnable(node, state.device, pod.namespace):
-        return refusal
-    code = obstacle(state)
-    if code is Code.SICK:
-        return refusals.sick(state.uuid, state.health)
-    if code is Code.PINNED and all(pod.demand.can_share_with(o.demand) for o in state.pins):
-        code = Code.IN_USE if state.held_by_request else None
-    return refusals.of_device(code, state.uuid) if code else None
-
-
-def obstacle(state: DeviceState) -> Code | None:
-    """What keeps a device from any new exclusive holder, restrictions aside."""
-    if state.device.lost:
-        return Code.LOST
-    if state.device.split:
-        return Code.SPLIT
-    if state.holding.faulty:
-        return Code.FAULTY
-    if state.sick:
-        return Code.SICK
-    if state.pins:
-        return Code.PINNED
-    if state.holding.replicas or state.load is Load.REQUEST:
-        return Code.IN_USE
-    if state.load.may_be_outside_use:
-        return Code.OUTSIDE_USE
-    return None
-
-
-def free_replicas(state: ResourceState, except_for: Collection[str] = ()) -> Available:
-    """What is not known to be taken, of the devices that ordinary pods may have."""
-    resource, available = state.resource, {}
-    for each in state.devices:
-        if not (each.sick or each.set_aside or _outside_use_blocks(resource, each)):
-            free = resource.replicas - each.holding.replicas
-            if free > 0 and each.uuid not in except_for:
-                available[each.uuid] = free
+def free_replicas(found: ResourceState, except_for: Collection[str] = ()) -> Available:
+    """The replicas that a request may have, and that no pod is known to hold."""
+    available = {}
+    for each in found.devices:
+        free = found.resource.replicas - each.allocation.replicas
+        if free > 0 and not (each.reasons and reasons_against_requests(found, each)):
+            available[each.uuid] = free
+    for uuid in except_for:
+        available.pop(uuid, None)
     return available
 
 
-def spare(state: ResourceState, available: Available) -> int:
+def unclaimed_replicas(found: ResourceState, available: Available) -> int:
     """What is left of the available replicas once the pods with unknown devices have theirs."""
-    unknown = state.resource.unknown_devices * state.resource.replicas
-    if taken := state.not_located:
+    unknown = found.resource.unknown_devices * found.resource.replicas
+    if taken := found.not_located:
         # A pod that runs on a sick device takes none of the available ones.
-        taken -= sum(each.load is Load.REQUEST and each.sick for each in state.devices)
+        taken -= sum(each.load is Load.REQUEST and each.sick for each in found.devices)
     return sum(available.values()) + unknown - taken
 
 
-def room(state: ResourceState, available: Available) -> int:
-    """How much more can be requested.
+def requestable(found: ResourceState, available: Available) -> int:
+    """How many more of the available replicas can be requested.
 
     `allocatable` is a second upper bound, and not a figure to subtract from: the devices that it
     leaves out may be the very ones that are unavailable.
     """
-    return max(0, min(spare(state, available), state.resource.allocatable - state.requested))
-
-
-def _outside_use_blocks(resource: Resource, state: DeviceState) -> bool:
-    """Replicas are shared by design, so load costs none of them."""
-    return state.load is Load.OUTSIDE and not resource.time_shared
+    by_allocatable = found.resource.allocatable - found.requested
+    return max(0, min(unclaimed_replicas(found, available), by_allocatable))

@@ -1,46 +1,95 @@
-"""Step 4: which of the available devices a container gets."""
+"""Step 4: which of the available devices each container gets."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gpupin.model.allocate import refusals
+from gpupin.model.allocate.assignment import ContainerDevices
 from gpupin.model.allocate.availability import Available
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.allocate.select import positions_of
-from gpupin.model.assignment import ContainerDevices
-from gpupin.model.node_state import NodeState
-from gpupin.model.pods import Pod
-from gpupin.model.requests import DeviceRequest, Role
-from gpupin.model.selectors import Selector
-from gpupin.model.topology import best_set
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.requests import DeviceRequest
+from gpupin.model.cluster.selectors import Selector
+from gpupin.model.cluster.topology import best_set
+from gpupin.model.formats.effective_request import Role
+from gpupin.model.state.node_state import NodeState
+
+# Enough to try every way of putting seven containers on two NUMA nodes.
+MAX_TRIES = 256
+
+Chosen = tuple[ContainerDevices, ...]
 
 
-def choose(
-    state: NodeState,
-    pod: Pod,
-    request: DeviceRequest,
-    available: Available,
-    earlier: Sequence[ContainerDevices],
-) -> tuple[str, ...] | Refusal:
-    resource, selector = request.resource, request.selector
-    if resource is None:  # containers of one pod may pin the same device
-        return selector.uuids
+class Need(NamedTuple):
+    """One container's pin or request, with the devices that it may have."""
 
-    left = Counter(available)
+    container: str
+    request: DeviceRequest
+    available: Available
+
+
+def choose(state: NodeState, pod: Pod, needs: Sequence[Need]) -> Chosen | Refusal:
+    """Each container gets the best set that leaves one for every container after it."""
+    tries, unmet = 0, None
+
+    def complete(earlier: Chosen) -> Chosen | None:
+        nonlocal tries, unmet
+        if len(earlier) == len(needs):
+            return earlier
+        container, request, _ = need = needs[len(earlier)]
+        for uuids in _sets_for(state, pod, need, earlier):
+            tries += 1
+            found = complete((*earlier, ContainerDevices(container, request, uuids)))
+            if found or tries > MAX_TRIES:
+                return found
+        unmet = unmet or request
+        return None
+
+    chosen = complete(())
+    if chosen is not None:
+        return chosen
+    assert unmet is not None
+    return refusals.no_such_set(unmet.resource or "", unmet.selector)
+
+
+def _sets_for(state: NodeState, pod: Pod, need: Need, earlier: Chosen) -> Iterator[tuple[str, ...]]:
+    """The sets of devices that would do for one container, the best first."""
+    request, selector = need.request, need.request.selector
+    if request.resource is None:  # containers of one pod may pin the same device
+        yield selector.uuids
+        return
+    left = _left_for(state, pod, need, request.resource, earlier)
+    if not (selector.nvlink or selector.one_numa_node):
+        yield tuple(_best(state, selector, left, request.amount))
+        return
+    while len(chosen := _best(state, selector, left, request.amount)) == request.amount:
+        yield tuple(chosen)
+        tried = {_group_of(state, selector, uuid) for uuid in chosen}
+        left = {u: n for u, n in left.items() if _group_of(state, selector, u) not in tried}
+
+
+def _left_for(state: NodeState, pod: Pod, need: Need, resource: str, earlier: Chosen) -> Available:
+    left, total = Counter(need.available), dict(pod.demand.requested)[resource]
+    # Leave a starting pod the devices that it is expected to get, if there are enough others.
+    if (others := left - Counter(state.resources[resource].expected)).total() >= total:
+        left = others
     # The kubelet gives an init container's devices to later containers again, whichever it likes.
     # So all of the pod's containers get theirs from one set, any part of which will do.
     if any(r.role is Role.INIT and r.resource == resource for r in pod.demand.device_requests):
-        left = Counter(_best(state, selector, left, dict(pod.demand.requested)[resource]))
-    left -= Counter(u for each in earlier if each.request.role is not Role.INIT for u in each.uuids)
+        left = Counter(_best(state, need.request.selector, left, total))
+    return left - Counter(u for c in earlier if c.request.role is not Role.INIT for u in c.uuids)
 
-    chosen = _best(state, selector, left, request.amount)
-    if len(chosen) < request.amount and (selector.nvlink or selector.one_numa_node):
-        return refusals.no_such_set(resource, selector)
-    return tuple(chosen)
+
+def _group_of(state: NodeState, selector: Selector, uuid: str) -> int | str | None:
+    """Two sets from the same group leave later containers the same choice."""
+    by_numa_node = selector.one_numa_node and not selector.nvlink
+    return state.devices[uuid].device.numa_node if by_numa_node else uuid
 
 
 def _best(state: NodeState, selector: Selector, available: Available, amount: int) -> list[str]:
-    """Fewer than `amount` if there is no such set."""
+    """The best-linked set. It has fewer than `amount` devices if there is no such set."""
     groups: dict[int | None, Available] = {}
     for uuid, replicas in available.items():
         numa_node = state.devices[uuid].device.numa_node if selector.one_numa_node else None
@@ -52,20 +101,22 @@ def _best(state: NodeState, selector: Selector, available: Available, amount: in
 def _best_in(
     state: NodeState, available: Available, amount: int, nvlink: bool
 ) -> tuple[int, list[str]]:
-    """A score, and the devices."""
+    """The score of the best set among these devices, and that set."""
     topology, uuids = state.node.topology, list(available)
     if topology and (nvlink or max(available.values()) == 1):
         positions = positions_of([state.devices[uuid].device for uuid in uuids])
         if positions:
             found = best_set(topology, positions, amount, nvlink=nvlink) or ()
             return topology.score(found), [uuids[positions.index(at)] for at in sorted(found)]
-    return 0, [] if nvlink and amount > 1 else _spread(available, amount)
+    return 0, [] if nvlink and amount > 1 else _spread(state, available, amount)
 
 
-def _spread(available: Available, amount: int) -> list[str]:
-    """Replicas go to the least used devices first, as NVIDIA's device plugin has it."""
-    left, chosen = dict(available), list[str]()
-    for _ in range(min(amount, sum(left.values()))):
-        chosen.append(uuid := max(left, key=left.__getitem__))
+def _spread(state: NodeState, available: Available, amount: int) -> list[str]:
+    """Over as many cards as there are, and the least used devices first."""
+    left, chosen, on_card = Counter(available), list[str](), Counter[str]()
+    card_of = {uuid: state.devices[uuid].device.card for uuid in available}
+    for _ in range(min(amount, left.total())):
+        chosen.append(uuid := max(+left, key=lambda each: (-on_card[card_of[each]], left[each])))
         left[uuid] -= 1
+        on_card[card_of[uuid]] += 1
     return chosen

@@ -5,18 +5,19 @@ keep others off those devices in any other way, and then for a limited time.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from gpupin.model.allocate import refusals
-from gpupin.model.allocate.availability import Available, obstacle, room, why_not_pinnable
+from gpupin.model.allocate.availability import Available, reasons_against_pin, requestable
 from gpupin.model.allocate.kubelet import follows_assignment, would_close
-from gpupin.model.allocate.refusals import Code, Refusal
-from gpupin.model.devices import DeviceState
-from gpupin.model.holds import Waiter
-from gpupin.model.node_state import NodeState, ResourceState
-from gpupin.model.pods import Pod
-from gpupin.model.requests import DeviceRequest
-from gpupin.model.resources import Source
+from gpupin.model.allocate.refusals import Refusal
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.reasons import Ends, Reason
+from gpupin.model.cluster.requests import DeviceRequest
+from gpupin.model.cluster.resources import Source
+from gpupin.model.state.device_state import DeviceState
+from gpupin.model.state.holds import Waiter
+from gpupin.model.state.node_state import NodeState, ResourceState
 
 
 def respect_holds(
@@ -25,12 +26,12 @@ def respect_holds(
     """The available devices, less those that are held."""
     if not state.waiters:
         return available
-    ahead = list(_ahead_of(state, pod))
+    ahead = list(waiters_ahead_of(state, pod))
     if request.resource is None:
         return _refusal_of_pin(state, request, ahead) or available
 
     found, left = state.resources[request.resource], Counter(available)
-    to_spare = room(found, available) - dict(pod.demand.requested)[request.resource]
+    to_spare = requestable(found, available) - dict(pod.demand.requested)[request.resource]
     can_be_steered = follows_assignment(state, pod) and found.resource.source is Source.RELAY
     for waiter in ahead:
         held, pins = Counter(waiter.hold.devices), waiter.pod.demand.pins
@@ -38,6 +39,9 @@ def respect_holds(
             held.update(dict.fromkeys(pins, found.resource.replicas))
         elif waiter.hold.may_close_node and _kubelet_could_take(found, pins):
             return refusals.HELD_FOR_PIN
+        # The hold gets another device in place of one that a pod before it has been given.
+        for uuid, short in (Counter(waiter.hold.devices) - left).items():
+            to_spare -= short * (uuid in available or _is_kept_by_a_pod(found.devices, [uuid]))
         left -= held
         if sum(available.values()) - left.total() > to_spare:
             return refusals.HELD_FOR_PREEMPTOR if waiter.hold.devices else refusals.HELD_FOR_PIN
@@ -52,40 +56,36 @@ def needs_whole_node(state: NodeState, waiter: Waiter) -> bool:
         for found in state.resources.values()
         if not (state.node.follows_assignments and found.resource.source is Source.RELAY)
     )
-    return _is_in_force(state, waiter) and (
+    return is_in_force(state, waiter) and (
         any(_kubelet_could_take(found, demand.pins) for found in unsteered)
         or _would_be_shut_out(state, waiter, tuple(state.devices))
     )
 
 
-def _ahead_of(state: NodeState, pod: Pod) -> Iterator[Waiter]:
+def waiters_ahead_of(state: NodeState, pod: Pod) -> Iterator[Waiter]:
+    """The pods whose holds on this node the pod must respect."""
     has_preempted = any(w.hold.preempted for w in state.waiters if w.pod.uid == pod.uid)
-    own_place = _place_in_line(pod, has_preempted)
+    own_place = pod.place_in_line(has_preempted=has_preempted)
     for waiter in state.waiters:
-        is_ahead = _place_in_line(waiter.pod, waiter.hold.preempted) > own_place
-        if is_ahead and waiter.pod.uid != pod.uid and _is_in_force(state, waiter):
+        is_ahead = waiter.place_in_line > own_place and waiter.pod.uid != pod.uid
+        if is_ahead and is_in_force(state, waiter):
             yield waiter
 
 
-def _place_in_line(pod: Pod, has_preempted: bool) -> tuple[object, ...]:
-    """The greater goes first. No two pods tie, so no two can each wait for the other.
+def is_in_force(state: NodeState, waiter: Waiter) -> bool:
+    """Whether the hold keeps anything. It does not while its pin waits for something that may
+    never end, such as outside use or a cordon, since the devices would stand idle meanwhile.
 
-    Of pods that were created in the same second, the one with the least choice goes first.
-    """
-    pins, shared = bool(pod.demand.pins), pod.demand.shared
-    return pod.priority, has_preempted, -pod.created_at, pins, not shared, pod.uid
-
-
-def _is_in_force(state: NodeState, waiter: Waiter) -> bool:
-    """Outside use, a cordon or a fault may never end, so nothing is kept idle meanwhile.
-
-    A preemptor's hold runs out soon in any case, and its victims' last load can look like that.
+    A preemptor's hold always does. It runs out soon in any case, and the last load of its victims
+    can look like outside use.
     """
     pinned = (state.devices.get(uuid) for uuid in waiter.pod.demand.pins)
     return waiter.hold.preempted or all(
-        each
-        and obstacle(each) in (None, Code.PINNED, Code.IN_USE)
-        and not why_not_pinnable(state.node, each.device, waiter.pod.namespace)
+        each is not None
+        and all(
+            reason.meaning.ends is Ends.BY_ITSELF
+            for reason in reasons_against_pin(state.node, each, waiter.pod)
+        )
         for each in pinned
     )
 
@@ -96,18 +96,22 @@ def _refusal_of_pin(
     pins = request.selector.uuids
     for waiter in ahead:
         demand, hold = waiter.pod.demand, waiter.hold
-        overlaps = not set(pins).isdisjoint(demand.pins) and not (request.shared and demand.shared)
-        # Overlapping shared pins could keep the device from an exclusive one for ever.
-        if overlaps and (request.shared or hold.preempted):
+        if not set(pins).isdisjoint(demand.pins) and not (request.shared and demand.shared):
             return refusals.HELD_FOR_PIN
         shuts_it_out = hold.may_close_node and _would_be_shut_out(state, waiter, pins)
-        if shuts_it_out or not set(pins).isdisjoint(hold.devices):
+        must_move = _is_kept_by_a_pod(state.devices.values(), hold.devices)
+        if shuts_it_out or must_move or not set(pins).isdisjoint(hold.devices):
             return refusals.HELD_FOR_PREEMPTOR
     return None
 
 
+def _is_kept_by_a_pod(devices: Iterable[DeviceState], uuids: Collection[str]) -> bool:
+    """Whether a pod that is not terminating has one of these devices."""
+    return any(not pod.ends_at for each in devices if each.uuid in uuids for pod in each.holders)
+
+
 def _would_be_shut_out(state: NodeState, waiter: Waiter, pins: tuple[str, ...]) -> bool:
-    """Without a relay, a pin of any device closes the node to a preemptor's request."""
+    """Whether these pins would close the node to a preemptor's request, as without a relay."""
     wanted = (state.resources.get(name) for name, _ in waiter.pod.demand.requested)
     return waiter.hold.preempted and any(r and would_close(state, r, pins) for r in wanted)
 
@@ -117,5 +121,6 @@ def _kubelet_could_take(found: ResourceState, pins: tuple[str, ...]) -> bool:
 
 
 def _could_go_to_a_request(state: DeviceState) -> bool:
-    """Also if it is free but still hidden, since the relay is then about to show it."""
-    return not state.pins and (state.holding.exposed or obstacle(state) is None)
+    """A device that is unused but still hidden counts too, since the relay is about to show it."""
+    is_unused = Reason.IN_USE not in state.reasons
+    return not state.pins and (state.allocation.kubelet_can_pick or is_unused)

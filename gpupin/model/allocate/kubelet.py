@@ -2,27 +2,29 @@
 
 The kubelet picks an ordinary pod's devices, and knows nothing of pins, cordons or selectors. So a
 request fits only if every device that the kubelet could pick would do, and a pin only if no
-ordinary pod may have been given its device. A relay hides the devices that are set aside within
-seconds, and in mode `exact` it also makes the kubelet follow the assignment. Without a relay the
-wait can be long, and `mixing: allow` takes the risk of a collision instead.
+ordinary pod may have been given its device. Within seconds, a relay hides the devices that requests
+may not have, and in mode `exact` it also makes the kubelet follow the assignment. Without a relay
+the wait can be long, and `mixing: allow` takes the risk of a collision instead.
 """
 
 from collections.abc import Collection
 
-from gpupin.model import keys
 from gpupin.model.allocate import refusals
-from gpupin.model.allocate.availability import free_replicas, spare
+from gpupin.model.allocate.availability import free_replicas, unclaimed_replicas
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.allocate.select import unmet_part
-from gpupin.model.node_state import NodeState, ResourceState
-from gpupin.model.pods import Pod
-from gpupin.model.requests import Demand, DeviceRequest
-from gpupin.model.resources import Source
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.reasons import Reason
+from gpupin.model.cluster.requests import Demand, DeviceRequest
+from gpupin.model.cluster.resources import Source
+from gpupin.model.formats import keys
+from gpupin.model.state.node_state import NodeState, ResourceState
 from gpupin.settings import Mixing
 
 
 def follows_assignment(state: NodeState, pod: Pod) -> bool:
-    """Not if a pin goes by variable and has a limit as well, which no assignment accounts for."""
+    """Whether the kubelet will hand out the assigned devices. It will not for a pod whose pin has a
+    GPU limit of its own, since no assignment covers that limit."""
     demand = pod.demand
     return state.node.follows_assignments and (
         demand.pins_by_plugin or demand.limits == demand.requested
@@ -37,12 +39,13 @@ def check_kubelet(state: NodeState, pod: Pod) -> Refusal | None:
 def _check_pins(state: NodeState, pod: Pod) -> Refusal | None:
     demand, node = pod.demand, state.node
     if demand.pins_by_plugin:
+        # The plugin can deliver a pin only in mode `exact`, and only of an unrestricted device.
         is_reserved = any(state.devices[uuid].restricted for uuid in demand.pins)
         if is_reserved or node.relay_label != keys.EXACT_MODE:
             return refusals.MUST_BE_RECREATED
     for uuid in demand.pins:
         for found in state.resources_with(uuid):
-            if _may_have_been_picked(state, found, uuid, demand.pins):
+            if _unlocated_pod_may_have(state, found, uuid, demand.pins):
                 return refusals.may_be_in_use(found.resource.name, uuid)
     for name, amount in demand.limits if demand.pins else ():
         if name in state.resources and _bookable(state.resources[name], demand) < amount:
@@ -64,7 +67,7 @@ def _check_requests(state: NodeState, pod: Pod) -> Refusal | None:
 def _check_relay(state: NodeState, pod: Pod) -> Refusal | None:
     demand, relay = pod.demand, state.node.relay
     if demand.pins_by_plugin:
-        are_shown = all(state.devices[uuid].holding.exposed for uuid in demand.pins)
+        are_shown = all(state.devices[uuid].allocation.kubelet_can_pick for uuid in demand.pins)
         if not (are_shown and state.node.follows_assignments):
             return refusals.RELAY_NOT_DONE
     if relay is None:
@@ -74,14 +77,31 @@ def _check_relay(state: NodeState, pod: Pod) -> Refusal | None:
     for found in (state.resources[name] for name, _ in demand.limits if name in state.resources):
         if could_collide(found):
             return refusals.RELAY_NOT_DONE
-        # A pod without an assignment could still take a device that only this one may have.
+        # A starting pod could still be given a device that this one's selector depends on.
         if demand.selector.annotations and found.unlocated_pods and follows_assignment(state, pod):
             return refusals.STARTING_PODS
+    # The same the other way round. Bindings can overtake each other, and the relay keeps a device
+    # for a pin or a selector only once it has seen that pod.
+    if _may_get_any_device(state, pod) and any(map(_depends_on_its_devices, state.booked)):
+        return refusals.STARTING_PODS
     return None
 
 
+def _may_get_any_device(state: NodeState, pod: Pod) -> bool:
+    demand = pod.demand
+    has_plain_request = bool(demand.requested) and not demand.selector.annotations
+    return has_plain_request or (bool(demand.limits) and not follows_assignment(state, pod))
+
+
+def _depends_on_its_devices(pod: Pod) -> bool:
+    return bool(pod.assigned and pod.assigned.devices(binding_only=True))
+
+
 def _may_be_unmet(state: NodeState, found: ResourceState, request: DeviceRequest) -> str | None:
-    """Held devices count too, since one may come free before the pod reaches the kubelet."""
+    """The part of the selector that the kubelet's own choice could break.
+
+    Held devices count too, since one may come free before the pod reaches the kubelet.
+    """
     resource, selector = found.resource, request.selector
     if resource.source is Source.CLAIMS:  # the claim would have the selector
         return None
@@ -91,15 +111,18 @@ def _may_be_unmet(state: NodeState, found: ResourceState, request: DeviceRequest
     within_reach = [
         each.device
         for each in found.devices
-        if not (each.device.lost or each.holding.faulty)
-        and (each.holding.exposed or each.holding.replicas or not each.restricted)
+        if not (each.device.lost or Reason.FAULTY in each.reasons)
+        and (each.allocation.kubelet_can_pick or each.allocation.replicas or not each.restricted)
     ]
     return unmet_part(state.node, selector, within_reach, as_a_set=request.amount > 1)
 
 
 def could_collide(found: ResourceState) -> bool:
     """Whether the kubelet could pick a device that ordinary pods may not have."""
-    return any(d.holding.exposed and d.set_aside and not d.device.lost for d in found.devices)
+    return any(
+        d.allocation.kubelet_can_pick and d.kubelet_must_not_pick and not d.device.lost
+        for d in found.devices
+    )
 
 
 def is_closed(state: NodeState, found: ResourceState) -> bool:
@@ -108,7 +131,7 @@ def is_closed(state: NodeState, found: ResourceState) -> bool:
 
 
 def would_close(state: NodeState, found: ResourceState, pins: Collection[str]) -> bool:
-    newly_pinned = (each.uuid in pins and not each.set_aside for each in found.devices)
+    newly_pinned = (each.uuid in pins and not each.kubelet_must_not_pick for each in found.devices)
     return _pins_close_it(state, found) and any(newly_pinned)
 
 
@@ -116,26 +139,35 @@ def _pins_close_it(state: NodeState, found: ResourceState) -> bool:
     return found.resource.source is Source.INFERRED and state.mixing is Mixing.FORBID
 
 
-def _may_have_been_picked(
+def _unlocated_pod_may_have(
     state: NodeState, found: ResourceState, uuid: str, pins: Collection[str]
 ) -> bool:
-    device = state.devices[uuid]
-    if found.resource.source is Source.RELAY:
-        # If its status hides the device for a pin that has ended, it may be showing it already.
-        stays_hidden = not device.holding.exposed and (device.pins or device.restricted)
-        return bool(found.unlocated_pods) and not stays_hidden
-    if not (found.unlocated_pods and device.holding.exposed):
+    """Whether a pod whose devices are not known may have this one, or be about to get it."""
+    if not found.unlocated_pods:
         return False
-    if state.mixing is Mixing.FORBID:
+    if found.resource.source is Source.RELAY:
+        # Even if the relay's status shows it hidden. That status can be a moment old, and what the
+        # device is hidden for can end at any time.
+        return True
+    if state.mixing is Mixing.FORBID or uuid in found.expected:
         return True
     # With `allow`, wait only if the other devices cannot be enough for those pods.
-    return uuid in free_replicas(found) and spare(found, free_replicas(found, pins)) < 0
+    return (
+        uuid in free_replicas(found) and unclaimed_replicas(found, free_replicas(found, pins)) < 0
+    )
 
 
 def _bookable(found: ResourceState, demand: Demand) -> int:
-    """For a limit beside a pin the kubelet books any device that it sees, used or not."""
+    """How many devices the kubelet could book for a limit beside a pin. It books any that it sees,
+    busy or not, and the pod does not use them."""
     # A relay cannot tell such a pod's containers apart, so it hides the pinned devices from all.
     hides_own = found.resource.source is Source.RELAY and demand.requested
     hidden = demand.pins if hides_own and not demand.pins_by_plugin else ()
-    seen = (each for each in found.devices if each.holding.exposed and each.uuid not in hidden)
-    return spare(found, {d.uuid: found.resource.replicas - d.holding.replicas for d in seen})
+    seen = (
+        each
+        for each in found.devices
+        if each.allocation.kubelet_can_pick and each.uuid not in hidden
+    )
+    return unclaimed_replicas(
+        found, {d.uuid: found.resource.replicas - d.allocation.replicas for d in seen}
+    )

@@ -1,17 +1,19 @@
 """Why a node cannot take a pod.
 
 The scheduler adds up equal messages ("3 node(s) had ..."), and shows them to the pod's author. So
-a cause holds nothing that differs from node to node, and names no other pod.
+a cause says nothing that differs from node to node, and names no other pod.
 """
 
-from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
-from gpupin.model.health import Health
-from gpupin.model.selector_annotations import HAMI_NUMA_BIND, NVLINK
-from gpupin.model.selectors import Problem, Rule, Selector
+from gpupin.model.cluster.devices import Device
+from gpupin.model.cluster.health import Health
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.reasons import Ends, Reason
+from gpupin.model.cluster.selector_annotations import HAMI_NUMA_BIND, KIND, NVLINK
+from gpupin.model.cluster.selectors import Problem, Rule, Selector
 
 LIST_DEVICES = "List them with: gpupin gpus"
 _PIN_ANOTHER = f"Pin another device, or ask an admin. {LIST_DEVICES}"
@@ -20,20 +22,13 @@ _WAIT = "The pod starts when that ends."
 
 
 class Code(StrEnum):
+    """A refusal that is about one pinned device has that device's Reason as its code instead."""
+
     UNKNOWN_NODE = "unknown-node"
     UNREADABLE = "unreadable"
     NO_SUCH_DEVICE = "no-such-device"
     NO_SUCH_RESOURCE = "no-such-resource"
-    LOST = "lost"
-    SPLIT = "split"
-    CORDONED = "cordoned"
-    RESERVED = "reserved"
-    FAULTY = "faulty"
-    SICK = "sick"
-    PINNED = "pinned"
-    IN_USE = "in-use"
     MAY_BE_IN_USE = "may-be-in-use"
-    OUTSIDE_USE = "outside-use"
     TOO_FEW = "too-few"
     MALFORMED_SELECTOR = "malformed-selector"
     NO_MATCH = "no-match"
@@ -46,11 +41,8 @@ class Code(StrEnum):
     OVER_QUOTA = "over-quota"
 
 
-_TEMPORARY = {Code.PINNED, Code.IN_USE, Code.MAY_BE_IN_USE, Code.OUTSIDE_USE, Code.RELAY_NOT_DONE}
-
-
 class Refusal(Struct, frozen=True, gc=False):
-    code: Code
+    code: Code | Reason
     cause: str  # what the node has; or, with a `device`, what that device is
     remedy: str
     device: str | None = None
@@ -62,8 +54,10 @@ class Refusal(Struct, frozen=True, gc=False):
 
     @property
     def temporary(self) -> bool:
-        """It ends when other work ends, so a pin that waits for this gets a hold."""
-        return self.code in _TEMPORARY
+        """Whether it can end with no admin's help. A pin that waits for that gets a hold."""
+        if isinstance(self.code, Reason):
+            return self.code.meaning.ends is not Ends.BY_AN_ADMIN
+        return self.code in (Code.MAY_BE_IN_USE, Code.RELAY_NOT_DONE)
 
 
 UNKNOWN_NODE = Refusal(Code.UNKNOWN_NODE, "not been seen by gpupin yet", "Wait a moment.")
@@ -96,28 +90,16 @@ MUST_BE_RECREATED = Refusal(
     "Delete the pod and create it again.",
 )
 
-_OF_A_DEVICE = {
-    Code.LOST: ("lost", _PIN_ANOTHER),
-    Code.CORDONED: ("cordoned", _PIN_ANOTHER),
-    Code.RESERVED: ("reserved for other namespaces", _PIN_ANOTHER),
-    Code.FAULTY: ("reported unhealthy by the device plugin", _PIN_ANOTHER),
-    Code.PINNED: ("pinned by another pod", _WAIT),
-    Code.IN_USE: ("in use by a pod that asked for any GPU", _WAIT),
-    Code.OUTSIDE_USE: ("busy outside Kubernetes", _WAIT),
-}
 
-
-def of_device(code: Code, uuid: str) -> Refusal:
-    return Refusal(code, *_OF_A_DEVICE[code], uuid)
-
-
-def sick(uuid: str, health: Health) -> Refusal:
-    return Refusal(Code.SICK, f"sick ({health.cause})", _PIN_ANOTHER, uuid)
-
-
-def split(uuid: str, slices: Sequence[str]) -> Refusal:
-    remedy = f"Pin one of its slices: {', '.join(slices)}" if slices else _PIN_ANOTHER
-    return Refusal(Code.SPLIT, "split into MIG slices", remedy, uuid)
+def of_device(reason: Reason, node: Node, device: Device, health: Health) -> Refusal:
+    """The refusal of a pin."""
+    cause = reason.meaning.cause
+    remedy = _PIN_ANOTHER if reason.meaning.ends is Ends.BY_AN_ADMIN else _WAIT
+    if reason is Reason.SICK:
+        cause += f" ({health.cause})"
+    if reason is Reason.SPLIT and (slices := node.slices_of(device.uuid)):
+        remedy = f"Pin one of its slices: {', '.join(slices)}"
+    return Refusal(reason, cause, remedy, device.uuid)
 
 
 def no_such_device(uuid: str) -> Refusal:
@@ -131,6 +113,14 @@ def no_such_resource(resource: str) -> Refusal:
 def too_few(resource: str, *, outside_use: bool) -> Refusal:
     note = " (some are busy outside Kubernetes)" if outside_use else ""
     return Refusal(Code.TOO_FEW, f"too few free {resource}{note}", _SEE_FREE)
+
+
+def divided_cards(resource: str) -> Refusal:
+    return Refusal(
+        Code.NO_MATCH,
+        f"only slices or replicas as {resource}, of which several could be on one card",
+        f'Wait for whole GPUs. If those would do, create the pod with {KIND}: "slice, shared".',
+    )
 
 
 def closed(resource: str) -> Refusal:

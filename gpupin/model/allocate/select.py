@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from gpupin.model import keys
 from gpupin.model.allocate import refusals
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.devices import Device, DeviceState
-from gpupin.model.holders import claims
-from gpupin.model.node_state import NodeState
-from gpupin.model.nodes import Node
-from gpupin.model.requests import DeviceRequest
-from gpupin.model.selector_annotations import HAMI_NUMA_BIND, NVLINK
-from gpupin.model.selectors import ANY_DEVICE, Selector
+from gpupin.model.cluster import dra
+from gpupin.model.cluster.devices import Device
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.requests import DeviceRequest
+from gpupin.model.cluster.resource_names import is_default_gpu_name
+from gpupin.model.cluster.selector_annotations import HAMI_NUMA_BIND, NVLINK
+from gpupin.model.cluster.selectors import ANY_DEVICE, Selector
+from gpupin.model.state.device_state import DeviceState
+from gpupin.model.state.node_state import NodeState
 
 
 def select(state: NodeState, request: DeviceRequest) -> Sequence[DeviceState] | Refusal:
@@ -38,7 +40,8 @@ def _select_pinned(state: NodeState, selector: Selector) -> Sequence[DeviceState
         if uuid not in state.devices:
             return refusals.no_such_device(uuid)
     pinned = [state.devices[uuid] for uuid in selector.uuids]
-    if unmet := unmet_part(state.node, selector, [each.device for each in pinned]):
+    whole = [state.node.devices.get(each.uuid, each.device) for each in pinned]  # and no replicas
+    if unmet := unmet_part(state.node, selector, whole):
         return refusals.pins_do_not_match(unmet)
     return pinned
 
@@ -62,16 +65,23 @@ def unmet_part(
 
 
 def positions_of(devices: Sequence[Device]) -> tuple[int, ...]:
-    """In the node's topology. Empty unless all are whole GPUs: a MIG slice can use no link."""
+    """Their positions in the node's topology. Empty unless all are whole GPUs, since a MIG slice
+    can use no link."""
     positions = tuple(device.position for device in devices if device.position is not None)
     return positions if len(positions) == len(devices) else ()
 
 
-def is_left_to_scheduler(state: NodeState, request: DeviceRequest) -> bool:
-    """The resource may be no GPU at all here, or the scheduler may serve it by a claim."""
+def is_for_gpupin(state: NodeState, request: DeviceRequest) -> bool:
+    """Whether `allocate` judges the request on this node, or leaves it to the scheduler."""
     if request.resource is None or request.resource in state.resources:
-        return False
-    if not keys.is_gpu_resource(request.resource):
         return True
-    # The scheduler would know nothing of a selector.
-    return claims.has_only_claimable_devices(state.node) and request.selector == ANY_DEVICE
+    if not is_default_gpu_name(request.resource):  # it is no GPU here, if the node has it at all
+        return False
+    # The scheduler can serve a request from DRA devices, but it would ignore a selector.
+    return not dra.has_only_claimable_devices(state.node) or request.selector != ANY_DEVICE
+
+
+def left_to_scheduler(state: NodeState, pod: Pod) -> tuple[str, ...]:
+    """The requested resources that the node does not offer, as GPUs or as anything else."""
+    names = (name for name, _ in pod.demand.requested if name not in state.resources)
+    return tuple(name for name in names if name not in state.node.other_resources)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpupin.model.findings import findings_on
-from gpupin.model.ledger import Ledger
+from gpupin.model.reports.findings import findings_on
+from gpupin.model.state.ledger import Ledger
 
 
 def alerts(ledger: Ledger) -> Iterator[str]:

@@ -1,15 +1,17 @@
 """The largest request that one node can take now, and the total."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from gpupin.model import keys
+from gpupin.model.cluster.card_models import is_model, lookalikes
+from gpupin.model.cluster.devices import Kind
+from gpupin.model.cluster.selector_annotations import EXCLUDE, KIND, MODEL
+from gpupin.model.formats import keys
 from gpupin.model.reports.nodes import NodeRow, Toleration
 from gpupin.model.reports.view import Row
-from gpupin.model.selector_annotations import MODEL
 
 UNKNOWN_MODEL = "unknown"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
@@ -24,14 +26,23 @@ class Figures(Row):
     tainted: dict[str, int]  # free, but in neither figure above; by the key of the taint
 
 
+class Line(Figures):
+    """The devices of one kind, and what a pod sets to get just those."""
+
+    annotations: dict[str, str]
+    node_selector: dict[str, str]
+    tolerations: list[Toleration]
+
+
 class Room(Figures):
-    """Of the devices that a pod has to itself."""
+    """Of the whole GPUs, or else of the slices."""
 
     shared: Figures | None  # of time-sliced replicas, which are no GPUs
+    kinds: dict[Kind, Line]
 
 
 class ModelRoom(Room):
-    # What a pod sets to get this model.
+    # What a pod sets to get this model, of any kind.
     annotations: dict[str, str]
     node_selector: dict[str, str]
     tolerations: list[Toleration]
@@ -60,14 +71,20 @@ def availability(
 
 
 def _resource(rows: Sequence[NodeRow], prometheus_problem: str | None) -> ResourceRoom:
-    by_model = defaultdict(list)
+    by_model: dict[str, list[_Part]] = defaultdict(list)
     for row in rows:
         for model, count in row.models.items():
             by_model[model].append(_Part(row, count.total, count.free))
         if not row.models:
             by_model[row.model or UNKNOWN_MODEL].append(_Part(row, row.total, row.free))
-    whole = _room([_Part(row, row.total, row.free) for row in rows], prometheus_problem)
-    models = {name: _model(name, by_model[name], prometheus_problem) for name in sorted(by_model)}
+    every = [_Part(row, row.total, row.free) for row in rows]
+    # Without `gpupin.io/kind`, a pod could get another kind, or be made to wait for whole GPUs.
+    named_as = {row.kind for row in rows if not keys.names_its_kind(row.resource)}
+    needs_kind = bool(named_as - {Kind.WHOLE})
+    whole = _room(every, {}, {}, needs_kind, prometheus_problem)
+    models = {
+        name: _model(name, by_model, needs_kind, prometheus_problem) for name in sorted(by_model)
+    }
     mixed = (row for row in rows if len(row.models) > 1 and not row.unavailable)
     return ResourceRoom(
         **asdict(whole),
@@ -78,29 +95,58 @@ def _resource(rows: Sequence[NodeRow], prometheus_problem: str | None) -> Resour
     )
 
 
-def _model(name: str, parts: Sequence[_Part], prometheus_problem: str | None) -> ModelRoom:
+def _model(
+    name: str, by_model: Mapping[str, list[_Part]], needs_kind: bool, prometheus_problem: str | None
+) -> ModelRoom:
+    annotations, node_selector, parts = {}, {}, by_model[name]
     # A selector takes no device whose own model is not known, so there the node's label must do.
-    by_selector = any(part.row.models for part in parts)
-    by_label = not by_selector and name != UNKNOWN_MODEL
+    selectable = [model for model, found in by_model.items() if any(p.row.models for p in found)]
+    if name in selectable:
+        annotations[MODEL], others = name, lookalikes(name, selectable)
+        annotations |= {EXCLUDE: ", ".join(others)} if others else {}
+        # Drivers can spell one model in two ways, which no selector tells apart.
+        same = (each for each in selectable if is_model(name, each) and each not in others)
+        parts = [part for each in same for part in by_model[each]]
+    elif name != UNKNOWN_MODEL:
+        node_selector[PRODUCT_LABEL] = name
     return ModelRoom(
-        **asdict(_room(parts, prometheus_problem)),
-        annotations={MODEL: name} if by_selector else {},
-        node_selector={PRODUCT_LABEL: name} if by_label else {},
-        tolerations=sorted({each for part in parts for each in part.row.tolerations}),
+        **asdict(_room(parts, annotations, node_selector, needs_kind, prometheus_problem)),
+        annotations=annotations,
+        node_selector=node_selector,
+        tolerations=_tolerations(parts),
     )
 
 
-def _room(parts: Sequence[_Part], prometheus_problem: str | None) -> Room:
-    whole = _figures([part for part in parts if not part.row.replicas], prometheus_problem)
-    shared = None
-    if replicas := [part for part in parts if part.row.replicas]:
-        shared = _figures(replicas, prometheus_problem)
-        # A second replica may be of the same GPU, and brings no more of its time.
-        shared.largest = min(1, shared.largest)
-        # A resource that is named as shared has nothing else, and its readers expect replicas.
-        if replicas[0].row.resource.endswith(keys.SHARED_SUFFIX):
-            whole = replace(shared, capacity=0)
-    return Room(**asdict(whole), shared=shared)
+def _room(
+    parts: Sequence[_Part],
+    annotations: dict[str, str],
+    node_selector: dict[str, str],
+    needs_kind: bool,
+    prometheus_problem: str | None,
+) -> Room:
+    figures, lines = {}, {}
+    for kind in Kind:
+        if of_kind := [part for part in parts if part.row.kind is kind]:
+            figures[kind] = _figures(of_kind, prometheus_problem)
+            if kind is Kind.SHARED:  # a second replica may be of the same GPU, and adds no time
+                figures[kind].largest = min(1, figures[kind].largest)
+            can_select = needs_kind and any(part.row.models for part in of_kind)
+            lines[kind] = Line(
+                **asdict(figures[kind]),
+                annotations=annotations | ({KIND: kind.value} if can_select else {}),
+                node_selector=node_selector,
+                tolerations=_tolerations(of_kind),
+            )
+    shared = figures.get(Kind.SHARED)
+    own = figures.get(Kind.WHOLE) or figures.get(Kind.SLICE) or _figures((), None)
+    # A resource that is named as shared has nothing else, and its readers expect replicas.
+    if shared and parts[0].row.resource.endswith(keys.SHARED_SUFFIX):
+        own = replace(shared, capacity=0)
+    return Room(**asdict(own), shared=shared, kinds=lines)
+
+
+def _tolerations(parts: Sequence[_Part]) -> list[Toleration]:
+    return sorted({each for part in parts for each in part.row.tolerations})
 
 
 def _figures(parts: Sequence[_Part], prometheus_problem: str | None) -> Figures:

@@ -4,31 +4,15 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from gpupin.model.allocate.availability import free_replicas, obstacle, spare
-from gpupin.model.allocate.refusals import Code
-from gpupin.model.devices import DeviceState, Load
-from gpupin.model.free_count import free_count, refusal_of
-from gpupin.model.holders import claims
-from gpupin.model.node_state import NodeState, ResourceState
+from gpupin.model.allocate.availability import free_replicas, unclaimed_replicas
+from gpupin.model.allocate.free_count import free_count, refusal_of
+from gpupin.model.cluster import dra
+from gpupin.model.cluster.reasons import State, main_reason
+from gpupin.model.cluster.requests import Demand, DeviceRequest
+from gpupin.model.cluster.selectors import Selector
 from gpupin.model.reports.nodes import why_closed
-from gpupin.model.requests import Demand, DeviceRequest
-from gpupin.model.selectors import Selector
-
-
-class State(StrEnum):
-    """What is known of the device itself."""
-
-    FREE = "free"
-    PINNED = "pinned"
-    COUNTED = "counted"  # held by an ordinary pod
-    MAYBE_COUNTED = "maybe-counted"  # idle, but some ordinary pod's devices are not known
-    FOREIGN = "foreign"  # in outside use
-    CORDONED = "cordoned"
-    RESERVED = "reserved"
-    LOST = "lost"
-    SPLIT = "split"
-    FAULTY = "faulty"
-    SICK = "sick"
+from gpupin.model.state.device_state import DeviceState, Load
+from gpupin.model.state.node_state import NodeState, ResourceState
 
 
 class Caveat(StrEnum):
@@ -45,15 +29,6 @@ class Caveat(StrEnum):
 CAN_BE_HAD = {State.FREE, *Caveat} - {Caveat.UNAVAILABLE}
 
 _NOT_OFFERED = "the node does not offer it to requests"
-_STATES = {
-    Code.LOST: State.LOST,
-    Code.SPLIT: State.SPLIT,
-    Code.FAULTY: State.FAULTY,
-    Code.SICK: State.SICK,
-    Code.PINNED: State.PINNED,
-    Code.IN_USE: State.COUNTED,
-    Code.OUTSIDE_USE: State.FOREIGN,
-}
 
 
 class DeviceStatus(NamedTuple):
@@ -79,16 +54,14 @@ def statuses(node: NodeState) -> Iterator[DeviceStatus]:
 
 
 def _state(node: NodeState, each: DeviceState, found: ResourceState | None) -> State:
-    if code := obstacle(each):
-        return _STATES[code]
-    if each.restricted:
-        return State.CORDONED if node.node.is_cordoned(each.device) else State.RESERVED
+    if reason := main_reason(each.reasons):
+        return reason.meaning.state
     if node.has_unreadable_pod:
         return State.MAYBE_COUNTED
     if found and found.unlocated_pods:
         explained = sum(other.load is Load.REQUEST for other in found.devices)
         if sum(count for _, count in found.unlocated_pods) > explained:
-            some_are_free = spare(found, free_replicas(found)) > 0
+            some_are_free = unclaimed_replicas(found, free_replicas(found)) > 0
             return State.MAYBE_COUNTED if some_are_free else State.COUNTED
     return State.FREE
 
@@ -135,7 +108,7 @@ def _caveat(node: NodeState, status: DeviceStatus, offer: _Offer) -> tuple[Cavea
 
 
 def _why_not_pinnable(node: NodeState, each: DeviceState) -> str | None:
-    if not (each.device.labelled or claims.can_claim(each.device)):
+    if not (each.device.labelled or dra.can_claim(each.device)):
         return "a request cannot get it, and its node has no label for a pin"
     pins = (each.uuid,)
     refusal = refusal_of(node, Demand((DeviceRequest(None, 1, Selector(uuids=pins)),), pins))

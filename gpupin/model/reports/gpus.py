@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import field
 
-from gpupin.model import health
-from gpupin.model.devices import Device, DeviceState
-from gpupin.model.node_state import NodeState
-from gpupin.model.reports.device_status import Caveat, DeviceStatus, State, statuses
+from gpupin.model.cluster import health
+from gpupin.model.cluster.devices import Device, Kind
+from gpupin.model.cluster.reasons import State
+from gpupin.model.cluster.topology import NVLINK_SCORE
+from gpupin.model.reports.device_status import Caveat, DeviceStatus, statuses
 from gpupin.model.reports.jobs import device_is_idle
 from gpupin.model.reports.view import Row, View
-from gpupin.model.topology import NVLINK_SCORE
+from gpupin.model.state.device_state import DeviceState
+from gpupin.model.state.node_state import NodeState
 
 
 class Fault(Row):
@@ -52,6 +54,7 @@ class GpuRow(Row):
     nvlink_to: list[int]  # the indexes of the GPUs that NVLink joins it to
     numa_node: int | None
     unused_profiles: list[str]  # the MIG profiles that the card supports and has no slice of
+    kind: Kind
 
 
 def gpu_rows(view: View) -> Iterator[GpuRow]:
@@ -80,7 +83,7 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
         percent=reading.percent if reading else None,
         memory_used_mib=reading.memory_mib if reading else None,
         memory_mib=device.memory_mib,
-        hidden=each.holding.hidden_because,
+        hidden=each.allocation.hidden_because,
         status=status.caveat or status.state,
         status_reason=status.because,
         idle=_is_idle(view, each),
@@ -91,6 +94,7 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
         nvlink_to=_nvlink_peers(state, device),
         numa_node=device.numa_node,
         unused_profiles=_unused_profiles(state, device),
+        kind=device.kind,
     )
 
 

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from msgspec import field
+from msgspec.structs import replace
 
-from gpupin.model.charges import shares_of
-from gpupin.model.devices import Device
-from gpupin.model.period import HOUR
-from gpupin.model.pods import Pod
-from gpupin.model.readings import Average
+from gpupin.model.cluster.devices import Device, Kind
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.readings import Average
+from gpupin.model.cluster.requests import Amounts
+from gpupin.model.formats.period import HOUR
 from gpupin.model.reports.view import Row, View
-from gpupin.model.requests import Amounts
-from gpupin.model.waste import is_idle
+from gpupin.model.usage.charges import shares_of
+from gpupin.model.usage.waste import is_idle
 
 Shares = dict[Device, float]  # what a pod is charged for each of its devices, in whole GPUs
 
@@ -35,11 +36,11 @@ class JobRow(Row):
     idle_seconds: float | None
     wasted_gpu_hours: float | None
     suspect: str | None  # a device list, such as `all`, by which it sees GPUs that it does not hold
+    kinds: list[Kind]  # of what it has, once it has a node
 
 
 def gpu_pods(view: View) -> list[Pod]:
-    ledger = view.ledger
-    pods = (ledger.pending | ledger.placed).values()
+    pods = view.ledger.pods()
     # A claim or a resource under nvidia.com/ may be for anything, a network card too.
     found = [p for p in pods if p.demand.pins or _gpus_in(view, p.demand.limits) or _held(view, p)]
     return list({pod.uid: pod for pod in (*suspected_pods(view), *found)}.values())
@@ -47,7 +48,7 @@ def gpu_pods(view: View) -> list[Pod]:
 
 def suspected_pods(view: View) -> list[Pod]:
     """On a node without GPUs, `all` is none."""
-    pods = [suspect.pod for suspect in view.ledger.suspects.values()]
+    pods = [suspect.pod for suspect in view.ledger.suspects().values()]
     states = ((pod, view.ledger.state(pod.node or "")) for pod in pods)
     return [pod for pod, state in states if state and (state.devices or state.resources)]
 
@@ -96,7 +97,7 @@ def _row(view: View, pod: Pod) -> JobRow:
     average = _average(view, pod, series)
     idle = average is not None and _is_idle(view, average)
     idle_since, wasted = _waste(view, pod, devices) if idle else (None, None)
-    visible, suspect = view.may_see(pod.namespace), view.ledger.suspects.get(pod.uid)
+    visible, suspect = view.may_see(pod.namespace), view.ledger.suspects().get(pod.uid)
     return JobRow(
         namespace=pod.namespace if visible else None,
         name=pod.name if visible else None,
@@ -115,7 +116,19 @@ def _row(view: View, pod: Pod) -> JobRow:
         idle_seconds=None if idle_since is None else round(view.now - idle_since),
         wasted_gpu_hours=wasted,
         suspect=suspect.sees if suspect else None,
+        kinds=_kinds(view, pod, devices),
     )
+
+
+def _kinds(view: View, pod: Pod, held: Shares) -> list[Kind]:
+    state = view.ledger.state(pod.node or "")
+    if state is None:
+        return []
+    requested = (state.resources.get(name) for name, _ in pod.demand.requested)
+    kinds = {found.resource.kind for found in requested if found}
+    # A pin has all of its device, even of one that requests would share.
+    kinds |= {replace(d, shared=d.shared and d.uuid not in pod.demand.pins).kind for d in held}
+    return [kind for kind in Kind if kind in kinds]
 
 
 def _average(view: View, pod: Pod, series: set[str]) -> Average | None:

@@ -1,24 +1,27 @@
 """A row per node and resource. Figures are in units of the resource: replicas, if it has them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpupin.model.allocate.free_count import free_count, refusal_of
 from gpupin.model.allocate.kubelet import is_closed
 from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.allocate.select import select
-from gpupin.model.devices import DeviceState, Load
-from gpupin.model.free_count import free_count, refusal_of
-from gpupin.model.node_state import NodeState, ResourceState
+from gpupin.model.cluster.card_models import lookalikes
+from gpupin.model.cluster.devices import Kind
+from gpupin.model.cluster.reasons import Reason
+from gpupin.model.cluster.requests import DeviceRequest, demand_for
+from gpupin.model.cluster.resources import Source
+from gpupin.model.cluster.selector_annotations import EXCLUDE, MODEL
+from gpupin.model.cluster.selectors import ANY_DEVICE, Rule, Selector
 from gpupin.model.reports.view import Row, View
-from gpupin.model.requests import DeviceRequest, demand_for
-from gpupin.model.resources import Source
-from gpupin.model.selector_annotations import MODEL
-from gpupin.model.selectors import ANY_DEVICE, Rule, Selector
+from gpupin.model.state.device_state import DeviceState
+from gpupin.model.state.node_state import NodeState, ResourceState
 
-_CLOSED_BECAUSE = {
+_CLOSED_BECAUSE: dict[str, str] = {
     Code.HELD_FOR_PIN: "kept for a waiting pin",
     Code.HELD_FOR_PREEMPTOR: "kept for a pod that others are evicted for",
     Code.UNREADABLE: "has a pod that gpupin cannot read",
@@ -57,6 +60,8 @@ class NodeRow(Row):
     taint: str | None  # the key of the taint that makes it unavailable
     tolerations: list[Toleration]  # of the taints that merely mark it as a GPU node
     sick: int  # the lost and the faulty included
+    kind: Kind
+    missing: int  # offered by the device plugin, but not found by the agent
 
 
 def node_rows(view: View, selector: Selector = ANY_DEVICE) -> Iterator[NodeRow]:
@@ -85,7 +90,7 @@ def _row(
     free = 0 if node.out_of_service else free_count(state, resource.name, selector)
 
     def free_of(model: str) -> int:
-        return free and free_count(state, resource.name, _with_model(selector, model))
+        return free and free_count(state, resource.name, _with_model(selector, model, models))
 
     return NodeRow(
         name=node.name,
@@ -97,14 +102,14 @@ def _row(
         pinned=sum(bool(each.pins) for each in present) * replicas,
         withheld=sum(each.restricted and not each.pins for each in present) * replicas,
         lost=(len(found.devices) - len(present)) * replicas,
-        foreign=0 if resource.time_shared else sum(each.load is Load.OUTSIDE for each in present),
+        foreign=sum(each.in_outside_use for each in present) * replicas,
         free=free,
         measured=found.measured,
         reading_age_seconds=round(max(0, view.now - min(sampled)), 1) if sampled else None,
         closed=None if free else why_closed(state, found),
         unavailable=node.unavailable,
         relay=resource.source is Source.RELAY,
-        faulty=sum(each.holding.faulty for each in present) * replicas,
+        faulty=sum(Reason.FAULTY in each.reasons for each in present) * replicas,
         models={
             model: ModelCount(total=devices * replicas, free=free_of(model))
             for model, devices in sorted(models.items())
@@ -117,13 +122,17 @@ def _row(
             if taint.is_among(node.gpu_taints)
         ],
         sick=sum(each.sick for each in found.devices) * replicas,
+        kind=resource.kind,
+        missing=resource.missing_devices * replicas,
     )
 
 
-def _with_model(selector: Selector, model: str) -> Selector:
-    rule = Rule(MODEL, model, models=(model,))
+def _with_model(selector: Selector, model: str, on_the_node: Iterable[str]) -> Selector:
+    rules = [Rule(MODEL, model, models=(model,))]
+    if others := tuple(lookalikes(model, on_the_node)):
+        rules.append(Rule(EXCLUDE, ", ".join(others), models=others, excludes=True))
     return replace(
-        selector, rules=(*selector.rules, rule), annotations=(*selector.annotations, MODEL)
+        selector, rules=(*selector.rules, *rules), annotations=(*selector.annotations, MODEL)
     )
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import field
 
-from gpupin.model.devices import Load
-from gpupin.model.processes import Process
+from gpupin.model.formats.processes import Process
 from gpupin.model.reports.view import Row, View
 
 
@@ -23,11 +22,11 @@ class OutsideUseRow(Row):
 
 def outside_use_rows(view: View) -> Iterator[OutsideUseRow]:
     suspects: dict[str | None, list[str | None]] = defaultdict(list)
-    for _, (pod, _) in sorted(view.ledger.suspects.items()):
+    for _, (pod, _) in sorted(view.ledger.suspects().items()):
         suspects[pod.node].append(pod.ref if view.may_see(pod.namespace) else None)
     for state in view.states():
         node = state.node
-        for device in (each.device for each in state.devices.values() if each.load is Load.OUTSIDE):
+        for device in (each.device for each in state.devices.values() if each.in_outside_use):
             reading = view.readings(node.name).get(device.series)
             processes = view.processes.get(device.uuid)
             yield OutsideUseRow(

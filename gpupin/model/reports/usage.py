@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from gpupin.model.period import duration, timestamp
+from gpupin.model.formats.period import duration, timestamp
 from gpupin.model.reports.view import Row
 
 DIGITS = 4  # of an hour, so a third of a second

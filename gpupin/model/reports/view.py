@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from gpupin.model.ledger import Ledger
-from gpupin.model.node_state import NodeState
-from gpupin.model.processes import Processes
-from gpupin.model.readings import Average, Reading
-from gpupin.model.waste import WastedSince
+from gpupin.model.cluster.readings import Average, Reading
+from gpupin.model.formats.processes import Processes
+from gpupin.model.state.ledger import Ledger
+from gpupin.model.state.node_state import NodeState
+from gpupin.model.usage.waste import WastedSince
 from gpupin.settings import IdleSettings
 
 
@@ -30,11 +30,10 @@ class View:
 
     def states(self) -> Iterator[NodeState]:
         """Of the nodes that have GPUs, by name."""
-        for name in sorted(self.ledger.facts):
+        for name in sorted(self.ledger.node_names()):
             state = self.ledger.state(name)
             if state and (state.resources or state.devices):
                 yield state
 
     def readings(self, node: str) -> Mapping[str, Reading]:
-        facts = self.ledger.facts.get(node)
-        return facts.history.readings if facts else {}
+        return self.ledger.readings(node)

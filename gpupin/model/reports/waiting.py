@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from math import isfinite
 
-from gpupin.model.allocate import allocate, refusals
+from gpupin.model.allocate import refusals
+from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.allocate.refusals import Code, Refusal
-from gpupin.model.holders import claims
-from gpupin.model.node_state import NodeState
-from gpupin.model.pods import Pod
+from gpupin.model.allocate.without_extender import allocate_as_its_scheduler_will
+from gpupin.model.cluster import dra
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.reasons import Reason
+from gpupin.model.cluster.requests import Demand
 from gpupin.model.reports.jobs import gpu_pods
 from gpupin.model.reports.view import Row, View
-from gpupin.model.requests import Demand
+from gpupin.model.state.node_state import NodeState
 
 KUEUE_GATES = "kueue.x-k8s.io/"
 
@@ -27,8 +30,8 @@ class Wait(StrEnum):
     NOT_THE_GPUS = "not-the-gpus"
 
 
-class Reason(Row):
-    code: Code | Wait
+class WaitReason(Row):
+    code: Code | Reason | Wait
     cause: str  # a sentence
     remedy: str | None
 
@@ -44,18 +47,18 @@ class WaitingRow(Row):
     pins: list[str]
     holders: list[str | None]  # of its pins: `namespace/name`, or null where that is hidden
     selector: list[str]
-    reasons: list[Reason]
+    reasons: list[WaitReason]
 
 
 # A refusal; or why a node that has the devices is unavailable; or None if nothing is in the way.
-Verdict = Refusal | str | None
+NodeAnswer = Refusal | str | None
 
 
 def waiting_rows(view: View) -> Iterator[WaitingRow]:
-    """By priority, then the oldest first."""
+    """The first in line comes first."""
     pods = [pod for pod in gpu_pods(view) if pod.node is None and pod.ends_at is None]
     nodes = _Nodes(view)
-    for pod in sorted(pods, key=lambda pod: (pod.precedence, pod.uid), reverse=True):
+    for pod in sorted(pods, key=view.ledger.place_in_line, reverse=True):
         visible, selector = view.may_see(pod.namespace), pod.demand.selector
         rules = {rule.annotation: str(rule) for rule in selector.rules}
         holders = nodes.holders_of(pod.demand.pins)
@@ -71,7 +74,7 @@ def waiting_rows(view: View) -> Iterator[WaitingRow]:
             pins=list(pod.demand.pins),
             holders=[each.ref if view.may_see(each.namespace) else None for each in holders],
             selector=[rules.get(key, key) for key in selector.annotations],
-            reasons=[first] if first else _reasons_of_nodes(pod, nodes.verdicts(pod)),
+            reasons=[first] if first else _reasons_of_nodes(pod, nodes.answers(pod)),
         )
 
 
@@ -84,15 +87,15 @@ class _Nodes:
         # What these say also depends on the pod's priority and age.
         self._with_holds = [state for state in self._states.values() if state.waiters]
         self._others = [state for state in self._states.values() if not state.waiters]
-        self._of_others: dict[Demand, Counter[Verdict]] = {}
+        self._of_others: dict[tuple[Demand, bool], Counter[NodeAnswer]] = {}
 
-    def verdicts(self, pod: Pod) -> Counter[Verdict]:
-        demand = pod.demand
+    def answers(self, pod: Pod) -> Counter[NodeAnswer]:
+        demand, key = pod.demand, (pod.demand, pod.bypasses_extender)
         if demand.pins:
-            return _verdicts(pod, self._with(demand.pins[0]))
-        if demand not in self._of_others:
-            self._of_others[demand] = _verdicts(pod, self._others)
-        return self._of_others[demand] + _verdicts(pod, self._with_holds)
+            return _answers(pod, self._with(demand.pins[0]))
+        if key not in self._of_others:
+            self._of_others[key] = _answers(pod, self._others)
+        return self._of_others[key] + _answers(pod, self._with_holds)
 
     def holders_of(self, uuids: Iterable[str]) -> list[Pod]:
         devices = (state.devices[uuid] for uuid in uuids for state in self._with(uuid))
@@ -104,66 +107,70 @@ class _Nodes:
         return [state for state in states if state and uuid in state.devices]
 
 
-def _verdicts(pod: Pod, states: Iterable[NodeState]) -> Counter[Verdict]:
-    """Leaves out the nodes that lack the resource, which is no news."""
-    verdicts: Counter[Verdict] = Counter()
+def _answers(pod: Pod, states: Iterable[NodeState]) -> Counter[NodeAnswer]:
+    """Counts the nodes by their answer. Those that lack the pod's resources are left out."""
+    answers: Counter[NodeAnswer] = Counter()
     for state in states:
-        outcome = allocate(state, pod)
+        outcome = allocate_as_its_scheduler_will(state, pod)
         if isinstance(outcome, Refusal):
             if outcome.code is not Code.NO_SUCH_RESOURCE:
-                verdicts[outcome] += 1
-        elif not outcome.left_to_scheduler or claims.has_only_claimable_devices(state.node):
-            verdicts[state.node.unavailable] += 1
-    return verdicts
+                answers[outcome] += 1
+        elif not outcome.left_to_scheduler or dra.has_only_claimable_devices(state.node):
+            answers[state.node.unavailable] += 1
+    return answers
 
 
-def _reason_of_its_own(view: View, pod: Pod) -> Reason | None:
-    """One that makes it pointless to ask the nodes."""
+def _reason_of_its_own(view: View, pod: Pod) -> WaitReason | None:
+    """A reason that holds on every node, so that no node need be asked."""
     if any(gate.startswith(KUEUE_GATES) for gate in pod.gates):
         remedy = "It starts when its queue has quota. See the queues with: gpupin queues"
-        return Reason(code=Wait.GATED, cause="Kueue has not admitted it yet.", remedy=remedy)
+        return WaitReason(code=Wait.GATED, cause="Kueue has not admitted it yet.", remedy=remedy)
     if pod.gates:
         remedy = "The controller that set the gate must remove it."
-        return Reason(code=Wait.GATED, cause="It has a scheduling gate.", remedy=remedy)
-    if refusal := view.ledger.quota_refusal(pod):
+        return WaitReason(code=Wait.GATED, cause="It has a scheduling gate.", remedy=remedy)
+    if not pod.bypasses_extender and (refusal := quota_refusal(view.ledger, pod)):
         cause = refusal.cause if view.may_see(pod.namespace) else "no room in its quota"
-        return Reason(code=refusal.code, cause=f"Its namespace has {cause}.", remedy=refusal.remedy)
-    for node, hold in view.ledger.holds.by_pod.get(pod.uid, {}).items():
-        if hold.preempted:
-            cause = f"Pods of lower priority on {node} are being evicted for it."
-            return Reason(code=Wait.PREEMPTING, cause=cause, remedy="It starts when they end.")
+        return WaitReason(
+            code=refusal.code, cause=f"Its namespace has {cause}.", remedy=refusal.remedy
+        )
+    if plan := view.ledger.plans().plans.get(pod.uid):
+        cause = f"Pods of lower priority on {plan.node} are being evicted for it."
+        return WaitReason(code=Wait.PREEMPTING, cause=cause, remedy="It starts when they end.")
+    if nodes := view.ledger.preempted_on(pod.uid):
+        cause = f"The GPUs of pods that are ending on {nodes[0]} are kept for it."
+        return WaitReason(code=Wait.PREEMPTING, cause=cause, remedy="It starts when they end.")
     return None
 
 
-def _reasons_of_nodes(pod: Pod, verdicts: Counter[Verdict]) -> list[Reason]:
-    if None in verdicts:
-        return [_not_the_gpus(pod, verdicts[None])]
-    if verdicts:
-        return [_reason(verdict, nodes) for verdict, nodes in verdicts.most_common() if verdict]
+def _reasons_of_nodes(pod: Pod, answers: Counter[NodeAnswer]) -> list[WaitReason]:
+    if None in answers:
+        return [_not_the_gpus(pod, answers[None])]
+    if answers:
+        return [_reason(answer, nodes) for answer, nodes in answers.most_common() if answer]
     if pins := pod.demand.pins:
         missing, refusal = pins[0], refusals.no_such_device(pins[0])
     else:
         missing = " and ".join(name for name, _ in pod.demand.requested)
         refusal = refusals.no_such_resource(missing)
-    return [Reason(code=refusal.code, cause=f"No node has {missing}.", remedy=refusal.remedy)]
+    return [WaitReason(code=refusal.code, cause=f"No node has {missing}.", remedy=refusal.remedy)]
 
 
-def _reason(verdict: Refusal | str, nodes: int) -> Reason:
-    if isinstance(verdict, str):
-        cause = f"{_have(nodes)} the GPUs, but {'is' if nodes == 1 else 'are'} {verdict}."
-        return Reason(code=Wait.NODE_UNAVAILABLE, cause=cause, remedy=None)
-    subject = f"{verdict.device} is" if verdict.device else _have(nodes)
-    return Reason(code=verdict.code, cause=f"{subject} {verdict.cause}.", remedy=verdict.remedy)
+def _reason(answer: Refusal | str, nodes: int) -> WaitReason:
+    if isinstance(answer, str):
+        cause = f"{_have(nodes)} the GPUs, but {'is' if nodes == 1 else 'are'} {answer}."
+        return WaitReason(code=Wait.NODE_UNAVAILABLE, cause=cause, remedy=None)
+    subject = f"{answer.device} is" if answer.device else _have(nodes)
+    return WaitReason(code=answer.code, cause=f"{subject} {answer.cause}.", remedy=answer.remedy)
 
 
-def _not_the_gpus(pod: Pod, nodes: int) -> Reason:
+def _not_the_gpus(pod: Pod, nodes: int) -> WaitReason:
     if pod.unschedulable:
-        return Reason(
+        return WaitReason(
             code=Wait.NOT_THE_GPUS,
             cause=f"{_have(nodes)} the GPUs, so something else is in the way.",
             remedy="Look at its CPU, memory, affinity and tolerations with: kubectl describe pod",
         )
-    return Reason(
+    return WaitReason(
         code=Wait.NOT_TRIED,
         cause=f"{_have(nodes)} the GPUs, but no scheduler has tried the pod yet.",
         remedy="That takes seconds. If it lasts, run: gpupin doctor",

@@ -1,0 +1,4 @@
+{{- /* Helm renders the files from the last name to the first, so this fails before others can. */}}
+{{- if or (not .Values.relay) (and .Values.relay.nodeSelector (not .Values.rollout)) }}
+{{- fail "this release has new values, which --reuse-values leaves out. Use --reset-then-reuse-values." }}
+{{- end }}

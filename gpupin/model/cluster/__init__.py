@@ -1,0 +1,1 @@
+"""What exists: devices, nodes, pods, resources, selectors, health, readings and quotas."""

@@ -1,0 +1,138 @@
+"""A node: its devices, what it advertises, and what an admin has set on it."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gpupin.model.cluster import health
+from gpupin.model.cluster.devices import Device
+from gpupin.model.cluster.health import Health
+from gpupin.model.cluster.topology import Topology
+from gpupin.model.formats import keys
+from gpupin.model.formats.inventory import Unidentified
+from gpupin.model.formats.relay_status import RelayStatus
+from gpupin.model.formats.signals import Signals
+
+Time = Annotated[datetime, Meta(tz=True)]
+
+
+class Offer(Struct, frozen=True, gc=False):
+    """What the kubelet advertises of one extended resource."""
+
+    capacity: int
+    allocatable: int
+    replicas: int | None = None  # per device, according to GPU feature discovery's label
+    model: str | None = None  # for a resource that stands for one model only
+    devices: int | None = None  # according to GPU feature discovery's label
+
+
+class Taint(Struct, frozen=True, gc=False):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.key}={self.value}" if self.value else self.key
+
+    @property
+    def is_soft(self) -> bool:
+        return self.effect == "PreferNoSchedule"
+
+    def is_among(self, patterns: Collection[str]) -> bool:
+        """A pattern is KEY, for any value, or KEY=VALUE."""
+        return self.key in patterns or f"{self.key}={self.value}" in patterns
+
+
+class CordonNote(Struct, frozen=True, omit_defaults=True, gc=False):
+    since: Time
+    reason: str | None = None
+
+
+class Recovery(Struct, frozen=True, gc=False):
+    """An admin has put a GPU back in use, in spite of these occurrences of faults."""
+
+    at: Time
+    dismissed: tuple[str, ...] = ()
+
+
+class Node(Struct, frozen=True, gc=False):
+    name: str
+    devices: Mapping[str, Device] = {}
+    offers: Mapping[str, Offer] = {}  # in a directory, only those that stand for GPUs
+    other_resources: tuple[str, ...] = ()  # names under `nvidia.com/` that do not stand for GPUs
+    has_inventory: bool = False  # `devices` is all of them, not only those labelled by hand
+    unidentified: tuple[Unidentified, ...] = ()  # but for these cards
+    empty_mib: Mapping[str, int] = {}  # from the inventory, by series
+    cordoned: frozenset[str] = frozenset()
+    cordon_notes: Mapping[str, CordonNote] = {}
+    reserved: Mapping[str, tuple[str, ...]] = {}
+    signals: Mapping[str, Signals] = {}  # from NVML, for the GPUs that show any
+    recoveries: Mapping[str, Recovery] = {}
+    replaced_by: Mapping[str, str] = {}  # for a device that is gone, the GPU now in its slot
+    product: str | None = None
+    mig_strategy: str | None = None
+    uses_mps: bool = False  # its whole GPUs are shared by CUDA's Multi-Process Service
+    relay: RelayStatus | None = None  # only while the device plugin is behind a live relay
+    last_relay_status: RelayStatus | None = None  # what a relay that is now away reported last
+    relay_label: str | None = None  # the mode that an admin has chosen
+    topology: Topology | None = None
+    unschedulable: bool = False
+    ready: bool = True
+    taints: tuple[Taint, ...] = ()
+    gpu_taints: tuple[str, ...] = (keys.GPU_TAINT,)  # the patterns of those that mark a GPU node
+    labels: Mapping[str, str] = {}
+    problems: tuple[str, ...] = ()  # gpupin keys on the node that could not be read
+
+    @property
+    def follows_assignments(self) -> bool:
+        """Whether its relay makes the kubelet hand out the very devices that gpupin chose."""
+        return self.relay is not None and self.relay.mode == keys.EXACT_MODE
+
+    @property
+    def out_of_service(self) -> str | None:
+        return "cordoned" if self.unschedulable else None if self.ready else "not ready"
+
+    @property
+    def blocking_taint(self) -> str | None:
+        """The key of a taint that keeps off a pod which tolerates only the GPU taints."""
+        blocking = (t for t in self.taints if not (t.is_soft or t.is_among(self.gpu_taints)))
+        return next((taint.key for taint in blocking), None)
+
+    @property
+    def unavailable(self) -> str | None:
+        """Why a pod that tolerates only the GPU taints is not scheduled here."""
+        return self.out_of_service or (self.blocking_taint and f"tainted {self.blocking_taint}")
+
+    def slices_of(self, uuid: str) -> list[str]:
+        return [device.uuid for device in self.devices.values() if device.parent == uuid]
+
+    def is_cordoned(self, device: Device) -> bool:
+        return device.uuid in self.cordoned or device.parent in self.cordoned
+
+    def cordon_note(self, device: Device) -> CordonNote | None:
+        return self.cordon_notes.get(device.uuid) or self.cordon_notes.get(device.card)
+
+    def is_faulty(self, device: Device) -> bool:
+        """Whether the device plugin has reported it Unhealthy. Only a relay can tell."""
+        reported = self.relay.devices if self.relay else ()
+        return any(each.faulty and each.uuid == device.uuid for each in reported)
+
+    def health_of(self, device: Device, exported: Signals | None = None) -> Health:
+        """By NVML and the device plugin. A caller that reads Prometheus adds dcgm-exporter's
+        signals as `exported`."""
+        if device.lost:
+            return health.REPLACED if device.uuid in self.replaced_by else health.lost(exported)
+        faults = []
+        if exported or self.signals:
+            recovery = self.recoveries.get(device.card)
+            sources = filter(None, (self.signals.get(device.card), exported))
+            faults = health.faults(sources, recovery.dismissed if recovery else ())
+        if self.relay and self.is_faulty(device):
+            faults.append(health.FAULTY)
+        return health.worst(faults) if faults else health.HEALTHY
+
+    def reserved_for(self, device: Device) -> tuple[str, ...] | None:
+        return self.reserved.get(device.uuid, self.reserved.get(device.parent or ""))

@@ -1,0 +1,56 @@
+"""A pod, as much of it as placement depends on."""
+
+import math
+
+from msgspec import Struct
+
+from gpupin.model.cluster.quota_scopes import PodTraits
+from gpupin.model.cluster.requests import Demand
+from gpupin.model.formats.stored_assignment import StoredAssignment
+from gpupin.settings import Strategy
+
+
+class Pod(Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    demand: Demand
+    node: str | None = None
+    priority: int = 0
+    created_at: float = math.inf  # one that does not exist yet comes after all that do
+    bound_at: float = 0
+    owner: str | None = None
+    strategy: Strategy | None = None
+    has_preferences: bool = False  # soft affinity or spreading, which only the scheduler can weigh
+    unschedulable: bool = False  # a scheduler has tried it, and found no node
+    nominated: str | None = None  # the node from which pods are being evicted for it
+    scheduler_message: str | None = None  # why it waits: only shown, never parsed
+    gates: tuple[str, ...] = ()  # the scheduling gates that keep it from any scheduler
+    may_preempt: bool = True  # False with `preemptionPolicy: Never`
+    ends_at: float | None = None  # it is terminating, and this is the end of its grace period
+    grace_seconds: int = 30  # how long it may take to end, once it is evicted
+    traits: PodTraits = PodTraits()
+    unreadable: bool = False  # its demand is not known, so it may hold any device of its node
+    containers: tuple[str, ...] = ()  # the name behind each device request
+    bypasses_extender: bool = False  # its scheduler does not ask gpupin
+    has_lock: bool = False  # the webhook has given it anti-affinity against other pins
+    assigned: StoredAssignment | None = None  # what the extender has told the node's relay
+
+    @property
+    def ref(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def place_in_line(self, *, has_preempted: bool = False) -> tuple[int | float | str, ...]:
+        """Of two waiting pods, the one with the greater value goes first.
+
+        That is the one of higher priority, then one that others were evicted for, then the older.
+        Of pods that were created in the same second, it is the one with less choice of devices.
+        No two pods tie, so no two can each wait for the other.
+        """
+        pins, shared = bool(self.demand.pins), self.demand.shared
+        return self.priority, has_preempted, -self.created_at, pins, not shared, self.uid
+
+
+def new_pod(demand: Demand, strategy: Strategy | None = None) -> Pod:
+    """Stands for any new pod of default priority with this demand."""
+    return Pod("", "", "", demand, strategy=strategy)

@@ -1,0 +1,1 @@
+"""Who is charged for which GPU, and what is wasted."""

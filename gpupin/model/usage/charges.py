@@ -1,0 +1,114 @@
+"""What each namespace is charged for at one moment. The unit is one whole GPU."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from statistics import fmean
+
+from msgspec import Struct
+
+from gpupin.model.cluster.card_models import is_model
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.readings import Reading
+from gpupin.model.formats import keys
+from gpupin.model.state.device_state import DeviceState
+from gpupin.model.state.node_state import NodeState, ResourceState
+
+# The compute units that MIG divides a card into. All other cards have seven.
+MIG_UNITS = {"A30": 4, "RTX PRO 6000": 4, "RTX PRO 5000": 2, "RTX PRO 4500": 2}
+DEFAULT_MIG_UNITS = 7
+# `3g.40gb` has three units, and `1c.3g.40gb` has one of those three.
+_PROFILE = re.compile(r"([1-9])[cg]\.")
+
+
+class Charge(Struct, frozen=True, gc=False):
+    uuid: str | None  # None where it is not known which devices the pods have
+    node: str
+    model: str | None
+    namespace: str | None  # None for outside use
+    gpus: float
+    percent: float | None  # the device's use; None without a reading
+
+    @property
+    def used(self) -> float | None:
+        return None if self.percent is None else self.gpus * self.percent / 100
+
+
+def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charge]:
+    """No two of them have the same device, model and namespace."""
+    node = state.node
+    for each in state.devices.values():
+        amounts: dict[str | None, float] = defaultdict(float)
+        for pod, gpus in shares_of(state, each).items():
+            amounts[pod.namespace] += gpus
+        if not amounts and each.in_outside_use:
+            amounts[None] = _size_of(state, each)
+        # A lost device's last reading says nothing of now.
+        reading = None if each.device.lost else readings.get(each.device.series)
+        percent = reading.percent if reading else None
+        for namespace, gpus in amounts.items():
+            model = _model_of(state, each)
+            yield Charge(each.uuid, node.name, model, namespace, _shared(gpus), percent)
+
+    unlocated: dict[tuple[str | None, str], float] = defaultdict(float)
+    for found in state.resources.values():
+        for pod, replicas in found.unlocated_pods:
+            model, size = _typical_device(state, found)
+            unlocated[model, pod.namespace] += replicas * size / found.resource.replicas
+    for (model, namespace), gpus in unlocated.items():
+        yield Charge(None, node.name, model, namespace, gpus, percent=None)
+
+
+def shares_of(state: NodeState, each: DeviceState) -> dict[Pod, float]:
+    """Each holder's part of the device. The parts never add up to more than the device."""
+    if each.device.split or not (each.pins or each.allocation.pods):
+        return {}
+    shared = (found for found in state.resources.values() if found.resource.replicas > 1)
+    replicas = next((found.resource.replicas for found in shared if each in found.devices), 1)
+    claimed = {pod: count / replicas for pod, count in Counter(each.allocation.pods).items()}
+    claimed |= dict.fromkeys(each.pins, 1.0)
+    scale = _size_of(state, each) / max(1, sum(claimed.values()))
+    return {pod: part * scale for pod, part in claimed.items()}
+
+
+def whole_gpus(state: NodeState) -> int:
+    """The node's cards, however they are divided."""
+    known = {each.device.parent or each.uuid for each in state.devices.values()}
+    others = (found.resource for found in state.resources.values())
+    return len(known) + sum(r.unknown_devices for r in others if not _profile_in(r.name))
+
+
+def _typical_device(state: NodeState, found: ResourceState) -> tuple[str | None, float]:
+    """The model and size of the devices behind a resource, as far as they agree."""
+    if not found.devices:
+        return state.node.product, _size(_profile_in(found.resource.name), state.node.product)
+    models = {_model_of(state, each) for each in found.devices}
+    size = fmean(_size_of(state, each) for each in found.devices)
+    return (models.pop() if len(models) == 1 else None), size
+
+
+def _model_of(state: NodeState, each: DeviceState) -> str | None:
+    return each.device.model or state.node.product
+
+
+def _profile_in(resource: str) -> str | None:
+    profile = resource.removeprefix(keys.MIG_RESOURCE)
+    return None if profile == resource else profile
+
+
+def _size_of(state: NodeState, each: DeviceState) -> float:
+    return _size(each.device.profile, _model_of(state, each))
+
+
+@lru_cache(maxsize=64)
+def _shared(gpus: float) -> float:
+    """Nearly all are 1, and a scrape holds one for each GPU of the cluster."""
+    return gpus
+
+
+@lru_cache(maxsize=256)
+def _size(profile: str | None, model: str | None) -> float:
+    units = _PROFILE.match(profile or "")
+    total = next((n for name, n in MIG_UNITS.items() if is_model(name, model)), DEFAULT_MIG_UNITS)
+    return min(1, int(units[1]) / total) if units else 1

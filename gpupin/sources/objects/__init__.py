@@ -1,0 +1,1 @@
+"""Kubernetes objects as the API sends them, and how each is read into the model."""

@@ -1,0 +1,60 @@
+"""ConfigMap `gpupin-holds`, through which every ledger knows the extender's holds.
+
+Only the leading extender sees why a pod waits, and only it writes here. With its holds published,
+the commands and the dashboard give its answers, and a standby or restarted extender keeps the
+order. Pods appear by UID, since every user may read this.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from gpupin.model.state.holds import Hold, Waiter
+from gpupin.model.state.ledger import Ledger
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.watch import Table
+from gpupin.sources.objects.config_maps import ConfigMap, config_maps_in, one_config_map
+
+NAME = "gpupin-holds"
+KEY = "holds"
+MAX_HOLDS = 2500  # with the longest node names, this still fits into a ConfigMap
+
+
+class StoredHolds(Struct):
+    version: Literal[1] = 1
+    holds: list[Hold] = []
+
+
+class PublishedHolds:
+    """Keeps a ledger's holds equal to the published ones, in one direction or the other."""
+
+    def __init__(self, kube: Kube, ledger: Ledger, namespace: str) -> None:
+        self._kube, self._ledger, self._namespace = kube, ledger, namespace
+        self._published: list[Hold] = []
+        self._is_publisher = False
+
+    def table(self) -> Table[ConfigMap]:
+        def put(found: ConfigMap) -> None:
+            self._published = found.decoded(KEY, StoredHolds).holds
+            if not self._is_publisher:
+                self._ledger.replace_holds(self._published)
+
+        return one_config_map(self._namespace, NAME, put)
+
+    def publish(self) -> None:
+        """For the leading extender: make the ConfigMap say what the ledger does."""
+        self._is_publisher, ledger = True, self._ledger
+        waiters = [Waiter(pod, h) for h in ledger.holds() if (pod := ledger.waiting_pod(h.pod))]
+        waiters.sort(key=lambda waiter: waiter.place_in_line, reverse=True)
+        holds = [waiter.hold for waiter in waiters[:MAX_HOLDS]]
+        if holds != self._published:
+            data = {KEY: msgspec.json.encode(StoredHolds(holds=holds)).decode()}
+            self._kube.patch(f"{config_maps_in(self._namespace)}/{NAME}", {"data": data})
+            self._published = holds
+
+    def follow(self) -> None:
+        """For an extender that does not lead, or no longer does."""
+        if self._is_publisher:
+            self._is_publisher = False
+            self._ledger.replace_holds(self._published)

@@ -1,0 +1,1 @@
+"""Queries to Prometheus, for dcgm-exporter's series and gpupin's own."""

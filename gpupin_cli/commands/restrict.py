@@ -1,0 +1,152 @@
+"""`gpupin cordon`, `uncordon`, `reserve` and `release`, which all edit an annotation of a node."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpupin.errors import ApiError
+from gpupin.settings import LedgerSettings
+from gpupin.text import quoted
+from gpupin_cli import named_devices, options, output
+from gpupin_cli.options import Flags
+
+if TYPE_CHECKING:
+    from gpupin.sources.kube.client import Kube
+
+MAX_REASON = 200  # all of a node's annotations share 256 KiB
+
+# What a restriction closes depends on the installed settings.
+with_settings = options.combine(
+    options.cluster, options.install_namespace, options.flags_for(LedgerSettings)
+)
+
+
+def _reason(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    reason = " ".join((text or "").split())
+    if len(reason) > MAX_REASON or not reason.isprintable():
+        raise click.BadParameter(f"give at most {MAX_REASON} printable characters")
+    return reason or None
+
+
+def _namespaces(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> set[str]:
+    names = {name.strip() for value in values for name in value.split(",")}
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+            raise click.BadParameter(f"{quoted(name)} is not a namespace's name")
+    return names
+
+
+def _for_namespaces(text: str, *, required: bool) -> options.Decorator:
+    """Not a variable too: a stray GPUPIN_NAMESPACE must not decide who gets a reservation."""
+    names = ("-n", "--namespace", "names")
+    return click.option(*names, multiple=True, required=required, callback=_namespaces, help=text)
+
+
+@click.command()
+@named_devices.argument
+@options.option("--reason", callback=_reason, help="Why. Whoever sees the device can read it.")
+@with_settings
+def cordon(reason: str | None, **flags: Any) -> None:
+    """Take devices out of use. Pods that have them run on."""
+    from gpupin.model.cluster.nodes import CordonNote
+    from gpupin.sources.objects.restrictions import set_cordoned
+
+    cluster, note = _Cluster(flags), CordonNote(datetime.now(UTC).replace(microsecond=0), reason)
+    cluster.edit("cordoned", lambda kube, node, uuid: set_cordoned(kube, node, uuid, note))
+    cluster.tell_side_effects()
+
+
+@click.command()
+@named_devices.argument
+@options.cluster
+def uncordon(**flags: Any) -> None:
+    """Put cordoned devices back in use."""
+    from gpupin.sources.objects.restrictions import set_cordoned
+
+    cluster = _Cluster(flags)
+    cluster.edit("uncordoned", lambda kube, node, uuid: set_cordoned(kube, node, uuid, None))
+    for node, uuid in cluster.targets:
+        if uuid in node.devices and (health := node.health_of(node.devices[uuid])).is_sick:
+            output.note(f"{uuid} stays out of use, since it is {health.summary}")
+
+
+@click.command()
+@named_devices.argument
+@_for_namespaces("Added to those that the device is kept for. Repeatable.", required=True)
+@with_settings
+def reserve(names: set[str], **flags: Any) -> None:
+    """Keep devices for pins from some namespaces."""
+    from gpupin.sources.objects.restrictions import set_reserved
+
+    cluster, done = _Cluster(flags), f"reserved for {', '.join(sorted(names))}"
+    cluster.edit(done, lambda kube, node, uuid: set_reserved(kube, node, uuid, names.union))
+    for name in filter(cluster.lacks_namespace, sorted(names)):
+        undo = f"gpupin release {' '.join(flags['devices'])} -n {name}"
+        output.note(f"there is no namespace {quoted(name)}. If that is a typo, run: {undo}")
+    cluster.tell_side_effects()
+
+
+@click.command()
+@named_devices.argument
+@_for_namespaces("Only from this namespace. Repeatable.", required=False)
+@options.cluster
+def release(names: set[str], **flags: Any) -> None:
+    """End the reservation of devices."""
+    from gpupin.sources.objects.restrictions import set_reserved
+
+    def without(kept: set[str]) -> set[str]:
+        return kept - (names or kept)
+
+    cluster = _Cluster(flags)
+    cluster.edit("released", lambda kube, node, uuid: set_reserved(kube, node, uuid, without))
+
+
+class _Cluster:
+    """Reads no pods and no Prometheus, so that a cordon is quick, and needs few rights."""
+
+    def __init__(self, flags: Flags) -> None:
+        from gpupin.model.cluster.directory import Directory
+        from gpupin.sources import tables
+        from gpupin.sources.kube.client import Kube
+
+        self._flags, self._kube = flags, Kube(flags["kubeconfig"], flags["context"])
+        self._directory = Directory()
+        tables.nodes(self._directory).load(self._kube)
+        tables.slices(self._directory).try_load(self._kube)
+        self.targets = named_devices.find(self._directory.nodes.values(), flags["devices"])
+
+    def edit(self, done: str, change: Callable[["Kube", str, str], bool]) -> None:
+        for target in self.targets:
+            has_changed = change(self._kube, target.node.name, target.uuid)
+            click.echo(f"{target} {'' if has_changed else 'already '}{done}")
+
+    def lacks_namespace(self, name: str) -> bool:
+        """Not if the user may not look."""
+        try:
+            self._kube.get(f"/api/v1/namespaces/{name}")
+        except ApiError as error:
+            return error.status == 404
+        return False
+
+    def tell_side_effects(self) -> None:
+        import msgspec
+
+        from gpupin.model.reports.side_effects import side_effects
+        from gpupin.model.state.ledger import Ledger
+        from gpupin.sources.objects.nodes import NODES, WireNode
+        from gpupin_cli.installed import Installation
+
+        installation = Installation(self._kube, self._flags["install_namespace"])
+        flags = installation.with_installed_defaults(self._flags)
+        ledger = Ledger(options.settings(LedgerSettings, flags))
+        for name in dict.fromkeys(target.node.name for target in self.targets):
+            changed = msgspec.convert(self._kube.get(f"{NODES}/{name}"), WireNode)
+            ledger.directory.put_node(changed.to_model())
+            for found in self._directory.slices_on(name):
+                ledger.directory.put_slice(found)
+            uuids = [target.uuid for target in self.targets if target.node.name == name]
+            for sentence in side_effects(state, uuids) if (state := ledger.state(name)) else ():
+                output.note(sentence)

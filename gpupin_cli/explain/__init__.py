@@ -1,0 +1,1 @@
+"""What `gpupin explain` works out about a pod."""

@@ -1,0 +1,1 @@
+"""What `gpupin relay` knows of a node, and does to it."""

@@ -1,0 +1,91 @@
+"""Tells of evictions, and of why there were none: in Events, in the log and in metrics.
+
+An Event names no other pod, since that may be another team's. The log does.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpupin.errors import ApiError
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.formats.plans import EvictionReason, Plan
+from gpupin.model.reports.pauses import why_paused
+from gpupin.model.state.ledger import Ledger
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.kube.events import record_event
+from scheduler_ext.evict.plans import Failure
+from scheduler_ext.evict.search import WhyNot
+
+log = logging.getLogger(__name__)
+
+BRAKE = WhyNot("brake", "the cluster has had as many evictions as maxEvictionsPerMinute allows")
+HAS_ROOM = WhyNot("has-room", "a node has room for it, or will once its terminating pods have gone")
+# Something that an admin or the pod's author could change keeps the pod from preempting.
+_BLOCKED = ("protected", "filter", "brake")
+
+
+class Record(Collector):
+    def __init__(self, kube: Kube, ledger: Ledger) -> None:
+        self._kube, self._ledger = kube, ledger
+        self._evictions = Counter[str](dict.fromkeys(EvictionReason, 0))  # by reason
+        self._last_told: dict[str, str] = {}  # for each waiting pod, the kind of its last WhyNot
+
+    def collect(self) -> Iterator[Metric]:
+        text = "Pods evicted for a waiting pod, by the extender or with its consent"
+        evictions = CounterMetricFamily("gpupin_evictions", text, labels=["reason"])
+        for reason, number in self._evictions.items():
+            evictions.add_metric([reason], number)
+        yield evictions
+        braked = list(self._last_told.values()).count(BRAKE.kind)
+        yield GaugeMetricFamily("gpupin_braked_pods", "Pods that wait for the brake", braked)
+
+    def forget_placed_pods(self) -> None:
+        told = self._last_told.items()
+        self._last_told = {uid: kind for uid, kind in told if self._ledger.waiting_pod(uid)}
+
+    def evicted(self, pod: Pod, plan: Plan, victims: Sequence[Pod]) -> None:
+        if not victims:
+            return
+        self._last_told.pop(pod.uid, None)
+        self._evictions[plan.reason] += len(victims)
+        who = "kube-scheduler evicts" if plan.by_scheduler else "evicted"
+        names = ", ".join(victim.ref for victim in victims)
+        log.info("%s %s from %s for %s (%s)", who, names, plan.node, pod.ref, plan.reason)
+        for victim in () if plan.by_scheduler else victims:  # the scheduler tells its own victims
+            message = (
+                f"Preempted on node {plan.node} by pod {pod.uid}, which needs room there and has "
+                f"priority {pod.priority}. This pod has {victim.priority}."
+            )
+            self._tell(victim, "Preempted", message, "", "Normal")
+        message = (
+            f"Evicted {len(victims)} pod(s) of lower priority from node {plan.node}. "
+            "Their GPUs are kept for this pod while they end."
+        )
+        self._tell(pod, "Preempting", message, victims[0].uid, "Normal")
+
+    def nobody_evicted(self, pod: Pod, why: WhyNot) -> None:
+        if self._last_told.get(pod.uid) == why.kind:
+            return
+        self._last_told[pod.uid] = why.kind
+        is_blocked = why.kind in _BLOCKED
+        reason, kind = (
+            ("PreemptionBlocked", "Warning") if is_blocked else ("NotPreempting", "Normal")
+        )
+        self._tell(pod, reason, f"Nobody is evicted for this pod: {why.message}.", why.kind, kind)
+
+    def failed(self, failure: Failure) -> None:
+        pod, node, pause = failure
+        cause = why_paused(self._ledger, pause, may_see=lambda namespace: True)
+        log.warning("evictions from %s for %s were in vain: %s", node, pod.ref, cause)
+        message = f"Nobody else is evicted for this pod for now: {cause}."
+        self._tell(pod, "PreemptionFailed", message, str(pause.failures), "Warning")
+
+    def _tell(self, pod: Pod, reason: str, message: str, subject: str, kind: str) -> None:
+        try:
+            record_event(self._kube, pod, reason, message, subject=subject, kind=kind)
+        except ApiError as error:
+            log.warning("cannot record an event: %s", error)

@@ -1,0 +1,87 @@
+"""The extender's decisions. No I/O; time is an argument."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpupin.model.allocate.booking import allocate_on
+from gpupin.model.allocate.refusals import HELD_FOR_PREEMPTOR, Refusal
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.hold_review import hold_for_pin
+from gpupin.settings import PlacementSettings
+from scheduler_ext.filter.node_results import NodeResult, NodeResults
+from scheduler_ext.filter.ranking import Rank, scores
+
+
+class Filtered(NamedTuple):
+    passed: list[str]
+    refused: dict[str, str]  # the message for each node
+
+
+class Placement:
+    def __init__(self, ledger: Ledger, settings: PlacementSettings) -> None:
+        self.ledger = ledger
+        self.results = NodeResults(ledger, settings.strategy)
+        self._shortlist_size = settings.shortlist
+
+    def filter(self, pod: Pod, nodes: Sequence[str], now: float) -> Filtered:
+        results = self.results.of(pod, nodes, now)
+        if taken := self._made_room_on_for_others(pod):
+            results = [
+                HELD_FOR_PREEMPTOR if node in taken and isinstance(result, Rank) else result
+                for node, result in zip(nodes, results, strict=True)
+            ]
+        distinct = set(results)
+        ranks = {result for result in distinct if isinstance(result, Rank)}
+        if ranks and self._shortlist_size and pod.demand.requested and not pod.has_preferences:
+            return Filtered(self._shortlist(nodes, results, ranks), {})
+
+        messages = {v: f"node(s) had {v.summary}" for v in distinct if isinstance(v, Refusal)}
+        passed, refused = [], {}
+        for node, result in zip(nodes, results, strict=True):
+            if isinstance(result, Rank):
+                passed.append(node)
+            else:
+                refused[node] = messages[result]
+                if pod.demand.pins and result.temporary:
+                    hold_for_pin(self.ledger, pod, node, now)
+        return Filtered(passed, refused)
+
+    def prioritize(self, pod: Pod, nodes: Sequence[str], now: float) -> dict[str, int]:
+        results = zip(nodes, self.results.of(pod, nodes, now), strict=True)
+        ranks = {node: result for node, result in results if isinstance(result, Rank)}
+        points = scores(list(ranks.values()), has_preferences=pod.has_preferences)
+        return dict.fromkeys(nodes, 0) | dict(zip(ranks, points, strict=True))
+
+    def fits(self, pod: Pod, node: str, now: float) -> bool:
+        return not isinstance(allocate_on(self.ledger, pod, node, now), Refusal)
+
+    def _made_room_on_for_others(self, pod: Pod) -> set[str]:
+        """The nodes that a pod with a plan of its own leaves alone. A hold keeps GPUs but no CPU,
+        so by going there it could make the evictions of two plans vain."""
+        plans = self.ledger.plans().plans
+        own = plans.get(pod.uid)
+        if own is None or own.node not in self.ledger.preempted_on(pod.uid):
+            return set()
+        waiting = (plan for uid, plan in plans.items() if self.ledger.waiting_pod(uid))
+        return {plan.node for plan in waiting} - {own.node}
+
+    def _shortlist(
+        self, nodes: Sequence[str], results: list[NodeResult], ranks: set[Rank]
+    ) -> list[str]:
+        """Some of the best nodes, which spares the scheduler from scoring all the others.
+
+        Only the scheduler knows whether the pod tolerates a PreferNoSchedule taint, so nodes with
+        one are added without counting, down to the rank of the best node that has none.
+        """
+        chosen: list[str] = []
+        untainted = 0
+        for best in sorted(ranks):
+            for node in (n for n, result in zip(nodes, results, strict=True) if result == best):
+                chosen.append(node)
+                untainted += not any(t.is_soft for t in self.ledger.directory.nodes[node].taints)
+                if untainted == self._shortlist_size:
+                    return chosen
+            if untainted:
+                break
+        return chosen

@@ -1,0 +1,167 @@
+"""When to wake the scheduler, and how."""
+
+import logging
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpupin.background import paced
+from gpupin.model.allocate.quota import quota_refusal
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.state.holds import HOLD_SECONDS
+from gpupin.skipped import skipping
+from gpupin.sources.kube.client import Kube
+from scheduler_ext.filter.placement import Placement
+from scheduler_ext.wakeup.quota_room import QuotaRoom
+
+log = logging.getLogger(__name__)
+
+WAKEUP_OBJECT = "gpupin-wakeup"
+# A hold is renewed when the scheduler retries its pod, so ask for that well before it expires.
+RENEW_SECONDS = HOLD_SECONDS / 3
+# The scheduler retries every pod after 5 minutes, so one that is not heard of for longer is gone.
+FORGET_SECONDS = 6 * 60
+# A woken pod first sits out the scheduler's backoff, of 10 s at most by default.
+ANSWER_SECONDS = 20
+
+
+def wake_scheduler(kube: Kube, now: float) -> None:
+    """One write that makes the scheduler retry every pod that an extender has refused.
+
+    Any change to an object that it watches does that. This one describes no storage, lives in
+    our own namespace, and unlike a node's, its changes reach pods that wait for any node.
+    """
+    metadata = {"name": WAKEUP_OBJECT, "annotations": {"gpupin.io/rung-at": f"{now:.3f}"}}
+    kube.apply(
+        f"/apis/storage.k8s.io/v1/namespaces/{kube.namespace}/csistoragecapacities/{WAKEUP_OBJECT}",
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSIStorageCapacity",
+            "metadata": metadata,
+            "storageClassName": WAKEUP_OBJECT,
+        },
+    )
+
+
+class RefusedPod(NamedTuple):
+    pod: Pod
+    nodes: frozenset[str]
+    refused_at: float
+    watched: bool = False  # the pod watch has shown it; until then, its absence means nothing
+
+
+class Waiting:
+    """The pods that filter left without a node."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.pods: dict[str, RefusedPod] = {}
+        self.wakeups = self.unanswered_wakeups = 0
+        self._expected: tuple[float, set[str]] | None = None  # a filter call: since when, for whom
+        self._placement, self._ledger = placement, placement.ledger
+        self._changed_nodes: set[str] = set()
+        self._quota_room = QuotaRoom(self._ledger)
+        self._node_sets: dict[frozenset[str], frozenset[str]] = {}
+        self._woken_at = self._last_filter_at = 0.0
+        self._is_due = True  # for the pods that waited before this process started
+        self._ledger.on_change(self._changed_nodes.add)
+
+    def passed(self, pod: Pod, now: float) -> None:
+        self._expected, self._last_filter_at = None, now
+        self.pods.pop(pod.uid, None)
+
+    def refused(self, pod: Pod, nodes: Iterable[str], now: float) -> frozenset[str]:
+        """Note that filter has refused the pod on all these nodes. Returns them as a set."""
+        self._expected, self._last_filter_at = None, now
+        names = frozenset(nodes)  # one copy serves all the pods that were offered the same
+        names = self._node_sets.setdefault(names, names)
+        self.pods[pod.uid] = RefusedPod(pod, names, now, bool(self._ledger.pod(pod.uid)))
+        self._quota_room.note(pod.namespace)
+        return names
+
+    def wake(self) -> None:
+        self._is_due = True
+
+    def wakeup_is_due(self, now: float) -> bool:
+        """Once this is true, it stays so until `woken` is called."""
+        changed = set(self._changed_nodes)
+        self._changed_nodes.clear()
+        self._forget_those_that_left(now)
+        self._count_if_unanswered(now)
+        self._is_due |= self._quota_room.has_grown(e.pod.namespace for e in self.pods.values())
+        if not self._is_due and (self._holds_need_renewal(now) or self._any_fits(changed, now)):
+            self.wake()
+        return self._is_due
+
+    def woken(self, now: float) -> None:
+        """All who waited at `now` are tried again, and filter tells us of those that still wait."""
+        self._is_due, self._woken_at = False, now
+        self.wakeups += 1
+        uids = {uid for uid, each in self.pods.items() if each.refused_at <= now}
+        self.pods = {uid: each for uid, each in self.pods.items() if uid not in uids}
+        # The scheduler's call can come before the reply to our write does.
+        if uids and self._expected is None and self._last_filter_at <= now:
+            self._expected = (now, uids)
+
+    def _count_if_unanswered(self, now: float) -> None:
+        """Count a wake-up that no filter call has followed. Nothing else would show that some
+        version of the scheduler ignores them."""
+        if self._expected and now - self._expected[0] > ANSWER_SECONDS:
+            if any(map(self._ledger.waiting_pod, self._expected[1])):
+                self.unanswered_wakeups += 1
+                log.warning("the scheduler has not retried the pods that it was woken for")
+            self._expected = None
+
+    def _forget_those_that_left(self, now: float) -> None:
+        for uid, each in list(self.pods.items()):
+            if self._ledger.placed_pod(uid):
+                del self.pods[uid]
+            elif self._ledger.waiting_pod(uid):
+                self.pods[uid] = each if each.watched else each._replace(watched=True)
+            elif each.watched or now - each.refused_at > FORGET_SECONDS:
+                del self.pods[uid]
+        self._node_sets = {each.nodes: each.nodes for each in self.pods.values()}
+
+    def _holds_need_renewal(self, now: float) -> bool:
+        ledger = self._ledger
+        ages = (hold.age(now) for hold in ledger.holds() if ledger.waiting_pod(hold.pod))
+        return now - self._woken_at > RENEW_SECONDS and any(age > RENEW_SECONDS for age in ages)
+
+    def _any_fits(self, changed: set[str], now: float) -> bool:
+        # Of pods that ask for the same, only the first in line needs to be tried.
+        last_in_line_first = sorted(self.pods.values(), key=lambda r: r.pod.place_in_line())
+        first_in_line = {self._line_of(each): each for each in last_in_line_first}.values()
+        tries = ((each.pod, node) for each in first_in_line for node in changed & each.nodes)
+        return any(self._fits(pod, node, now) for pod, node in paced(tries))
+
+    def _line_of(self, refused: RefusedPod) -> Hashable:
+        pod, ledger = refused.pod, self._ledger
+        if ledger.preempted_on(pod.uid):  # it goes before older pods
+            return pod.uid
+        namespace_matters = pod.demand.pins or ledger.quotas.of(pod.namespace)
+        return pod.demand, pod.namespace if namespace_matters else None, refused.nodes
+
+    def _fits(self, pod: Pod, node: str, now: float) -> bool:
+        with skipping("nodes", node):
+            return not quota_refusal(self._ledger, pod) and self._placement.fits(pod, node, now)
+        return False
+
+
+class WaitingMetrics(Collector):
+    def __init__(self, waiting: Waiting) -> None:
+        self._waiting = waiting
+
+    def collect(self) -> Iterator[Metric]:
+        waiting = self._waiting
+        yield GaugeMetricFamily(
+            "gpupin_waiting_pods", "Pods that no node has GPUs for", len(waiting.pods)
+        )
+        yield CounterMetricFamily(
+            "gpupin_wakeups", "Times that the scheduler was asked to retry", waiting.wakeups
+        )
+        yield CounterMetricFamily(
+            "gpupin_unanswered_wakeups",
+            "Wake-ups that no filter call followed",
+            waiting.unanswered_wakeups,
+        )

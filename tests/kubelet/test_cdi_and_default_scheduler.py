@@ -1,0 +1,41 @@
+"""A cluster unlike the others' in all that can differ: CDI, the cluster's own scheduler, and a
+kubelet with the --root-dir of k0s."""
+
+import pytest
+
+from gpupin.model.formats import keys
+from sandbox.pods import pod
+from sandbox.real_node.cluster import VALUES
+from sandbox.real_node.remote import real_cluster
+from tests.kubelet.burst import GPUS, TWO_MODELS, run_a_burst
+from tests.kubelet.node import PROMPT
+
+ROOT_DIR = "/var/lib/k0s/kubelet"
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(namespaces):
+    values = {"injection": "cdi", "routing": "default-scheduler", "relay": {"kubeletDir": ROOT_DIR}}
+    with real_cluster(TWO_MODELS) as cluster:
+        cluster.node.boot(PROMPT, ROOT_DIR, with_cdi=True)
+        cluster.node.helm_install(VALUES | values)
+        cluster.wait_until_offered(GPUS, by_relay=False)
+        yield cluster
+
+
+@pytest.fixture
+def machine():
+    return TWO_MODELS
+
+
+def test_a_pin_reaches_its_gpu_through_cdi_and_requests_get_the_others(cluster, team):
+    pin = team.create(pod("pin", pin=GPUS[2]))
+    assert pin["spec"]["schedulerName"] == "default-scheduler"
+    assert team.wait_for_devices("pin") == {GPUS[2]}
+    team.create(pod("rest", gpus=len(GPUS) - 1))
+    assert team.wait_for_devices("rest") == set(GPUS) - {GPUS[2]}
+
+
+@pytest.mark.parametrize("mode", [keys.EXACT_MODE])
+def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
+    run_a_burst(team)
