@@ -8,7 +8,8 @@ from gpupin.sources import dra
 from gpupin.sources.kube.client import Json
 from gpupin.sources.kube.watch import Table
 from gpupin.sources.objects.nodes import NODES, WireNode
-from gpupin.sources.objects.scheduler_filters import Amounts, amounts_of, lacking, needs_of
+from gpupin.sources.objects.pods import Amounts
+from gpupin.sources.objects.scheduler_filters import amounts_of, lacking, needs_of
 from gpupin_cli.snapshot import Snapshot
 
 DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from gpupin.errors import ApiError, GpupinError
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import Pod, Size, total_size
 from gpupin.model.formats import keys
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.victims import Budget, Victims
@@ -17,7 +17,7 @@ from gpupin.sources.kube.client import Json, Kube
 from gpupin.sources.objects import scheduler_filters as filters
 from gpupin.sources.objects.budgets import disruption_budgets
 from gpupin.sources.objects.nodes import NODES, WireNode
-from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod, pods_in
+from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod, pods_in, size_of
 from gpupin.sources.tables import to_model
 from scheduler_ext.bind.term import TERM_ANNOTATION
 
@@ -76,6 +76,13 @@ class Checks:
         is_gpu = self._ledger.directory.is_gpu_resource
         manifest, volumes = self._manifest, self._volumes
         return filters.why_filtered_out(manifest, self._node(node), staying, volumes, is_gpu)
+
+    def room_for_gpu_pods(self, node: str, gone: Collection[str]) -> Size:
+        """The CPU and memory that the ledger's pods share, once those pods have gone."""
+        staying = (pod for uid, pod in self.pods_on(node).items() if uid not in gone)
+        taken = total_size(pod.size for pod in staying if pod.ends_at or not pod.demand)
+        has = size_of(filters.amounts_of(self._node(node)["status"]["allocatable"]))
+        return Size(has.millicores - taken.millicores, has.bytes - taken.bytes)
 
     def may_clash_unchecked(self, node: str, uid: str) -> bool:
         return filters.may_clash_unchecked(self._manifest, self._manifests_on(node)[uid])

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gpupin.model.allocate.booking import allocate_on
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import Pod, Size
 from gpupin.model.formats.period import MINUTE
 from gpupin.model.formats.plans import EvictionReason, Pause, Plan, Plans
 from gpupin.model.state.holds import FRESH_SECONDS, HOLD_SECONDS, Hold
@@ -63,10 +63,19 @@ def scope_for(
 
 
 def hold_for(
-    ledger: Ledger, pod: Pod, node: str, victims: Victims, since: float, now: float
+    ledger: Ledger,
+    pod: Pod,
+    node: str,
+    victims: Victims,
+    since: float,
+    now: float,
+    room: Size | None = None,
 ) -> None:
     devices = devices_after(ledger, pod, node, victims, now) or ()
-    ledger.hold(Hold(pod.uid, node, since + HOLD_SECONDS, preempted=True, devices=devices))
+    until = since + HOLD_SECONDS
+    ledger.hold(
+        Hold(pod.uid, node, until, preempted=True, preempted_at=now, devices=devices, room=room)
+    )
 
 
 def release(ledger: Ledger, uid: str, node: str) -> None:

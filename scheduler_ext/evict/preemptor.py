@@ -27,7 +27,7 @@ from scheduler_ext.evict.attempts import Attempts, AttemptsByPod, Proposal, is_r
 from scheduler_ext.evict.candidates import Candidates
 from scheduler_ext.evict.checks import Checks, evict
 from scheduler_ext.evict.record import BRAKE, HAS_ROOM, Record
-from scheduler_ext.evict.search import Option, Scope, Search, WhyNot, gpu_victims_needed
+from scheduler_ext.evict.search import Option, Scope, Search, WhyNot, needed_for_gpus
 from scheduler_ext.leadership import Leadership
 
 log = logging.getLogger(__name__)
@@ -165,14 +165,14 @@ class Preemptor:
     def _begin(
         self, pod: Pod, attempts: Attempts, search: Search, option: Option, now: float
     ) -> str | None:
-        needed = gpu_victims_needed(self._ledger, pod, option.node, option.victims, now)
+        needed = needed_for_gpus(self._ledger, pod, option.node, option.victims, now)
         term = self._catch_up.before_bind(option.node)
         if not self._leadership.leads_right_now():
             return None
         # That took time, in which the cluster has moved on.
         if pod.uid not in self._ledger.plans().plans and (room := search.room_without_evictions()):
             self._evict_nobody(pod, room, now)
-        elif plan := self._commit(pod, attempts, option, needed, search.waits_until(option)):
+        elif plan := self._commit(pod, attempts, option, needed, search):
             if option.by_scheduler:
                 self.record.evicted(pod, plan, option.victims)
                 return option.node
@@ -180,19 +180,22 @@ class Preemptor:
         return None
 
     def _commit(
-        self, pod: Pod, attempts: Attempts, option: Option, needed: int | None, wait_until: float
+        self, pod: Pod, attempts: Attempts, option: Option, needed: Victims | None, search: Search
     ) -> Plan | None:
         """Hold the devices and store the plan, if it is as right as it was before the checks."""
+        wait_until, room = search.waits_until(option), search.room_after(option)
         ledger, now = self._ledger, self._clock.time()
         earlier = ledger.plans().plans.get(pod.uid)
         with ledger.lock:
             current = ledger.waiting_pod(pod.uid)
             if not current or current.ends_at or attempts.is_being_bound(now):
                 return None
-            still_needed = gpu_victims_needed(ledger, pod, option.node, option.victims, now)
-            if needed is None or still_needed != needed or quota_refusal(ledger, pod):
+            still_needed = needed_for_gpus(ledger, pod, option.node, option.victims, now)
+            if needed is None or still_needed is None or len(still_needed) != len(needed):
                 return None
-            plans.hold_for(ledger, pod, option.node, option.victims, now, now)
+            if quota_refusal(ledger, pod):
+                return None
+            plans.hold_for(ledger, pod, option.node, option.victims, now, now, room)
         try:
             self._tell_the_standby()
             self._store.save(plans.with_plan(ledger, pod, option, wait_until, now))

@@ -15,7 +15,7 @@ from gpupin.background import paced
 from gpupin.model.allocate.booking import allocate_on
 from gpupin.model.allocate.holds import waiters_ahead_of
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import Pod, Size
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.victims import (
     Budget,
@@ -73,6 +73,10 @@ class WhyNot(NamedTuple):
 
 NO_VICTIMS = WhyNot(
     "no-victims", "no pods of lower priority would make room for it, of those whose GPUs are known"
+)
+
+COUNTED_TWICE = (
+    "is kept by kube-scheduler for another pod, until a pod that is slow to terminate has gone"
 )
 
 Step = Callable[[], Option | None]
@@ -144,6 +148,12 @@ class Search:
                 ends.append(now + victim.grace_seconds + RETRY_ANY_POD_SECONDS)
         return max([now, *ends])
 
+    def room_after(self, option: Option) -> Size:
+        """The CPU and memory that the option's node will have for GPU pods."""
+        pods = self._checks.pods_on(option.node).values()
+        gone = (*option.victims, *(pod for pod in pods if ends_soon(pod, self._now)))
+        return self._checks.room_for_gpu_pods(option.node, {pod.uid for pod in gone})
+
     def _push(self, rank: Rank, step: Step) -> None:
         heapq.heappush(self._queue, (rank, next(self._order), step))
 
@@ -177,12 +187,33 @@ class Search:
             self.has_more = True
             return
         self.checked.add(node)
+        if self._has_lasting_nomination(node):
+            self._obstacles.append(_filtered_out(node, COUNTED_TWICE))
+            return
         own = self._unvouched_obstacle(node) or self._own_option(node, victims)
         for found in (own, self._schedulers_option(node)):
             if isinstance(found, WhyNot):
                 self._obstacles.append(found)
             elif found:
                 self._push(found.rank, partial(_as_it_is, found))
+
+    def _has_lasting_nomination(self, node: str) -> bool:
+        """Whether the scheduler has nominated a pod there whose victim may take long to end. Until
+        then it counts the GPUs of both, and so finds no room for this pod, whoever else goes."""
+        pod, plans = self._pod, self._ledger.plans().plans
+        wanted = {name for name, _ in pod.demand.limits}
+        return any(
+            other.ends_at and not ends_soon(other, self._now)
+            for other in self._checks.pods_on(node).values()
+        ) and any(
+            # A plan is there before the pod's status shows the nomination.
+            other.nominated == node or (plan and plan.by_scheduler and plan.node == node)
+            for other in self._ledger.waiting_pods()
+            for plan in [plans.get(other.uid)]
+            if other.uid != pod.uid
+            and other.priority >= pod.priority
+            and not wanted.isdisjoint(name for name, _ in other.demand.limits)
+        )
 
     def _is_vouched(self, node: str) -> bool:
         return node in self._scope.offered or node in self._scope.proposed
@@ -272,10 +303,18 @@ class Search:
         # The scheduler fails if one of its victims has gone, and knows nothing of our other plans.
         if not (victims and pods.keys() >= set(proposal.victims or ())):
             return None
+        # A nomination that lasts would keep the pods of those plans from starting.
+        if arriving and cost(victims).ends_late:
+            return None
         ending = (uid for uid, pod in pods.items() if ends_soon(pod, self._now))
         if arriving and self._checks.obstacle(node, {*ending, *(v.uid for v in victims)}, arriving):
             return None
-        if gpu_victims_needed(self._ledger, self._pod, node, victims, self._now) is None:
+        for_gpus = needed_for_gpus(self._ledger, self._pod, node, victims, self._now)
+        if for_gpus is None:
+            return None
+        # It also makes room for pods that it has nominated, even those whose plan has failed.
+        needed = self._with_others_in_the_way(node, for_gpus)
+        if not isinstance(needed, WhyNot) and len(needed) < len(victims):
             return None
         broken = [each for each in self._checks.budgets(node, victims) if not each.allows(victims)]
         if any(budget.binds_scheduler for budget in broken):
@@ -294,17 +333,16 @@ class Search:
         return [waiter.pod for waiter in ahead if waiter.hold.preempted]
 
 
-def gpu_victims_needed(
+def needed_for_gpus(
     ledger: Ledger, pod: Pod, node: str, victims: Victims, now: float
-) -> int | None:
-    """How many of the victims must go for their GPUs. None if they would not make room, or if one
+) -> Victims | None:
+    """Those of the victims that must go for their GPUs. None if they would not make room, or if one
     of them is a GPU pod that may not be evicted."""
     with ledger.lock:
         chosen, on_node = {v.uid for v in victims}, {p.uid for p in ledger.pods_on(node)}
         if not chosen & on_node <= {other.uid for other in evictable(ledger, pod, node)}:
             return None
-        needed = choose_victims(ledger, pod, node, now, [Budget(frozenset(on_node - chosen), 0)])
-        return None if needed is None else len(needed)
+        return choose_victims(ledger, pod, node, now, [Budget(frozenset(on_node - chosen), 0)])
 
 
 def _as_it_is(option: Option) -> Option:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpupin.model.allocate.booking import allocate_on
-from gpupin.model.allocate.refusals import HELD_FOR_PREEMPTOR, Refusal
+from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.hold_review import hold_for_pin
@@ -26,11 +26,6 @@ class Placement:
 
     def filter(self, pod: Pod, nodes: Sequence[str], now: float) -> Filtered:
         results = self.results.of(pod, nodes, now)
-        if taken := self._made_room_on_for_others(pod):
-            results = [
-                HELD_FOR_PREEMPTOR if node in taken and isinstance(result, Rank) else result
-                for node, result in zip(nodes, results, strict=True)
-            ]
         distinct = set(results)
         ranks = {result for result in distinct if isinstance(result, Rank)}
         if ranks and self._shortlist_size and pod.demand.requested and not pod.has_preferences:
@@ -55,16 +50,6 @@ class Placement:
 
     def fits(self, pod: Pod, node: str, now: float) -> bool:
         return not isinstance(allocate_on(self.ledger, pod, node, now), Refusal)
-
-    def _made_room_on_for_others(self, pod: Pod) -> set[str]:
-        """The nodes that a pod with a plan of its own leaves alone. A hold keeps GPUs but no CPU,
-        so by going there it could make the evictions of two plans vain."""
-        plans = self.ledger.plans().plans
-        own = plans.get(pod.uid)
-        if own is None or own.node not in self.ledger.preempted_on(pod.uid):
-            return set()
-        waiting = (plan for uid, plan in plans.items() if self.ledger.waiting_pod(uid))
-        return {plan.node for plan in waiting} - {own.node}
 
     def _shortlist(
         self, nodes: Sequence[str], results: list[NodeResult], ranks: set[Rank]

@@ -140,7 +140,7 @@ class Waiting:
         if ledger.preempted_on(pod.uid):  # it goes before older pods
             return pod.uid
         namespace_matters = pod.demand.pins or ledger.quotas.of(pod.namespace)
-        return pod.demand, pod.namespace if namespace_matters else None, refused.nodes
+        return pod.demand, pod.size, pod.namespace if namespace_matters else None, refused.nodes
 
     def _fits(self, pod: Pod, node: str, now: float) -> bool:
         with skipping("nodes", node):

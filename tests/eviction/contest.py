@@ -21,6 +21,7 @@ from tests.eviction.api import LEASE, ApiServer, Client, as_time, is_ending
 
 HIGH = 1000
 CPUS = 16
+PROMISED = "had GPUs promised to a pod that others are evicted for"
 ADMITTED = {"schedulerName": keys.SCHEDULER_NAME, "tolerations": [{"operator": "Exists"}]}
 
 

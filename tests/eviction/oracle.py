@@ -226,7 +226,9 @@ class Oracle:
             return "would have fitted without that"
         if is_first and not barred_from(self.manifests[name]):
             for node in self.cluster.nodes:
-                is_contested = self._holders(node, self.sim.now - UNKNOWABLE_SECONDS) - {name}
+                nominated = {n for n, on in self.cluster.scheduler.nominated.items() if on == node}
+                holders = self._holders(node, self.sim.now - UNKNOWABLE_SECONDS)
+                is_contested = (holders | nominated) - {name}
                 if not is_contested and all(self._fits(p, p[name], node) for p in moments):
                     return f"fits on {node}"
         return None

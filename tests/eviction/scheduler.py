@@ -149,9 +149,12 @@ class Scheduler:
         finally:
             self.is_preempting = False
         stored = self.api.pods.get(name_of(pod))
-        if stored and "nodeName" not in stored["spec"] and not stored["status"]["conditions"]:
+        if stored and "nodeName" not in stored["spec"]:
+            before = copy_of(stored)
             set_condition(stored, "PodScheduled", status="False", reason="Unschedulable")
-            self.api.pod_changed(name_of(pod))
+            stored["status"]["nominatedNodeName"] = self.nominated.get(name_of(pod))
+            if stored != before:
+                self.api.pod_changed(name_of(pod))
 
     def _may_preempt(self, pod):
         there = self._on(self.nominated[name_of(pod)]) if name_of(pod) in self.nominated else ()

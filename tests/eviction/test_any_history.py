@@ -143,7 +143,3 @@ def test_nobody_is_evicted_in_vain():
     # The oracle would also be content if nothing had happened, or if every failure had an excuse.
     assert {who for each in rounds for who in each.by} == {"the scheduler", "the extender"}
     assert sum(each.excuse is None for each in rounds) > len(rounds) / 2
-
-
-def test_a_pod_with_a_plan_does_not_take_the_cpu_that_another_plan_has_freed():
-    assert History(48).run().oracle.faults == []

@@ -134,6 +134,12 @@ def test_the_scheduler_may_break_a_budget_only_where_there_is_no_other_way(world
     assert world.propose("second", n=["lowest"], violations=["n"]) == {"scheduler": ["lowest"]}
 
 
+def test_the_scheduler_may_not_break_a_budget_with_a_victim_too_many(world):
+    world.protect(0, "lowest", "holder")
+    world.refused(gpus=1, offered=[])
+    assert world.propose(n=["lowest", "holder"], violations=["n"]) == {}
+
+
 def test_a_budget_holds_although_its_controller_is_late():
     world = Contest(machines=[gpus(name, 2) for name in "abcd"])
     for node in "abcd":

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from gpupin.model.allocate.assignment import Assignment
 from gpupin.model.allocate.availability import drop_unavailable
 from gpupin.model.allocate.choose import Need, choose
-from gpupin.model.allocate.holds import respect_holds
+from gpupin.model.allocate.holds import respect_held_cpu_and_memory, respect_holds
 from gpupin.model.allocate.kubelet import check_kubelet, follows_assignment
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.allocate.select import is_for_gpupin, left_to_scheduler, select
@@ -42,6 +42,8 @@ def allocate(node_state: NodeState, pod: Pod) -> Assignment | Refusal:
     chosen = choose(node_state, pod, needs)
     if isinstance(chosen, Refusal):
         return chosen
+    if refusal := respect_held_cpu_and_memory(node_state, pod):
+        return refusal
 
     # gpupin has found devices. Could the kubelet undo that, by picking others?
     return check_kubelet(node_state, pod) or Assignment(

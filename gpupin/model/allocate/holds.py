@@ -11,12 +11,12 @@ from gpupin.model.allocate import refusals
 from gpupin.model.allocate.availability import Available, reasons_against_pin, requestable
 from gpupin.model.allocate.kubelet import follows_assignment, would_close
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import Pod, total_size
 from gpupin.model.cluster.reasons import Ends, Reason
 from gpupin.model.cluster.requests import DeviceRequest
 from gpupin.model.cluster.resources import Source
 from gpupin.model.state.device_state import DeviceState
-from gpupin.model.state.holds import Waiter
+from gpupin.model.state.holds import Waiter, place_in_line
 from gpupin.model.state.node_state import NodeState, ResourceState
 
 
@@ -48,6 +48,25 @@ def respect_holds(
     return dict(left)
 
 
+def respect_held_cpu_and_memory(state: NodeState, pod: Pod) -> Refusal | None:
+    """The scheduler would give away what was freed for a pod that it has not nominated itself."""
+    # A pod that has a plan here was counted in with the others when that plan was made.
+    if state.size_of_pods is None or any(
+        waiter.pod.uid == pod.uid and waiter.hold.preempted for waiter in state.waiters
+    ):
+        return None
+    ahead = [waiter for waiter in waiters_ahead_of(state, pod) if waiter.hold.preempted]
+    rooms = [(waiter.hold.preempted_at, waiter.hold.room) for waiter in ahead if waiter.hold.room]
+    if not rooms:
+        return None
+    _, room = max(rooms)  # the latest plan has counted the victims of the earlier ones too
+    needed = total_size([state.size_of_pods, pod.size, *(waiter.pod.size for waiter in ahead)])
+    is_short = any(
+        own and need > has for own, need, has in zip(pod.size, needed, room, strict=True)
+    )
+    return refusals.CPU_HELD_FOR_PREEMPTOR if is_short else None
+
+
 def needs_whole_node(state: NodeState, waiter: Waiter) -> bool:
     """Whether the hold would now stop pods that want none of its devices."""
     demand = waiter.pod.demand
@@ -64,8 +83,7 @@ def needs_whole_node(state: NodeState, waiter: Waiter) -> bool:
 
 def waiters_ahead_of(state: NodeState, pod: Pod) -> Iterator[Waiter]:
     """The pods whose holds on this node the pod must respect."""
-    has_preempted = any(w.hold.preempted for w in state.waiters if w.pod.uid == pod.uid)
-    own_place = pod.place_in_line(has_preempted=has_preempted)
+    own_place = place_in_line(pod, (w.hold for w in state.waiters if w.pod.uid == pod.uid))
     for waiter in state.waiters:
         is_ahead = waiter.place_in_line > own_place and waiter.pod.uid != pod.uid
         if is_ahead and is_in_force(state, waiter):

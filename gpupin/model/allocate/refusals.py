@@ -76,6 +76,11 @@ HELD_FOR_PREEMPTOR = Refusal(
     "GPUs promised to a pod that others are evicted for",
     "That pod goes first, unless this one has a higher priority.",
 )
+CPU_HELD_FOR_PREEMPTOR = Refusal(
+    Code.HELD_FOR_PREEMPTOR,
+    "CPU or memory promised to a pod that others are evicted for",
+    HELD_FOR_PREEMPTOR.remedy,
+)
 RELAY_NOT_DONE = Refusal(
     Code.RELAY_NOT_DONE,
     "a relay that is restarting, or has yet to hide a GPU",

@@ -1,6 +1,8 @@
 """A pod, as much of it as placement depends on."""
 
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -8,6 +10,17 @@ from gpupin.model.cluster.quota_scopes import PodTraits
 from gpupin.model.cluster.requests import Demand
 from gpupin.model.formats.stored_assignment import StoredAssignment
 from gpupin.settings import Strategy
+
+
+class Size(NamedTuple):
+    """An amount of CPU and memory."""
+
+    millicores: int = 0
+    bytes: int = 0
+
+
+def total_size(sizes: Iterable[Size]) -> Size:
+    return Size(*map(sum, zip(*sizes, strict=True)))
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -29,6 +42,7 @@ class Pod(Struct, frozen=True, gc=False):
     may_preempt: bool = True  # False with `preemptionPolicy: Never`
     ends_at: float | None = None  # it is terminating, and this is the end of its grace period
     grace_seconds: int = 30  # how long it may take to end, once it is evicted
+    size: Size = Size()  # its effective request
     traits: PodTraits = PodTraits()
     unreadable: bool = False  # its demand is not known, so it may hold any device of its node
     containers: tuple[str, ...] = ()  # the name behind each device request
@@ -40,15 +54,15 @@ class Pod(Struct, frozen=True, gc=False):
     def ref(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    def place_in_line(self, *, has_preempted: bool = False) -> tuple[int | float | str, ...]:
+    def place_in_line(self, preempted_at: float = math.inf) -> tuple[int | float | str, ...]:
         """Of two waiting pods, the one with the greater value goes first.
 
-        That is the one of higher priority, then one that others were evicted for, then the older.
-        Of pods that were created in the same second, it is the one with less choice of devices.
-        No two pods tie, so no two can each wait for the other.
+        That is the one of higher priority, then the one that others made way for first, then the
+        older. Of pods that were created in the same second, it is the one with less choice of
+        devices. No two pods tie, so no two can each wait for the other.
         """
         pins, shared = bool(self.demand.pins), self.demand.shared
-        return self.priority, has_preempted, -self.created_at, pins, not shared, self.uid
+        return self.priority, -preempted_at, -self.created_at, pins, not shared, self.uid
 
 
 def new_pod(demand: Demand, strategy: Strategy | None = None) -> Pod:

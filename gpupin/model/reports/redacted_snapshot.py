@@ -114,6 +114,7 @@ def _without_names(pod: Pod, now: float) -> Pod:
         may_preempt=pod.may_preempt,
         ends_at=pod.ends_at,
         grace_seconds=pod.grace_seconds,
+        size=pod.size,
         unreadable=pod.unreadable,
         bypasses_extender=pod.bypasses_extender,
         has_lock=pod.has_lock,

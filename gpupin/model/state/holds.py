@@ -4,13 +4,14 @@ A pin gets one so that later pods cannot starve it, and a preemptor so that the 
 in vain. `allocate/holds.py` says whom a hold stops, and `allocate/quota.py` what quota it keeps.
 """
 
+import math
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import Pod, Size
 
 HOLD_SECONDS = 60
 # Every change is published, so a hold that is this new is not renewed.
@@ -27,6 +28,9 @@ class Hold(Struct, frozen=True, gc=False):
     devices: tuple[str, ...] = ()  # kept for a preemptor's requests, once for each replica
     closed_node_at: float | None = None  # when it first had to cover the whole node
     may_close_node: bool = True  # until the time for that is up
+    preempted_at: float = 0  # since when it is `preempted`
+    # The CPU and memory that the node has for its GPU pods, once a plan's victims have gone.
+    room: Size | None = None
 
     def age(self, now: float) -> float:
         return now - (self.until - HOLD_SECONDS)
@@ -45,7 +49,9 @@ class Hold(Struct, frozen=True, gc=False):
         return replace(
             newer,
             preempted=counted[0].preempted,
+            preempted_at=min(hold.preempted_at for hold in counted),
             devices=newer.devices or older.devices,
+            room=newer.room or older.room,
             closed_node_at=min(filter(None, (h.closed_node_at for h in counted)), default=None),
             may_close_node=all(hold.may_close_node for hold in counted),
         )
@@ -59,7 +65,12 @@ class Waiter(NamedTuple):
 
     @property
     def place_in_line(self) -> tuple[int | float | str, ...]:
-        return self.pod.place_in_line(has_preempted=self.hold.preempted)
+        return place_in_line(self.pod, [self.hold])
+
+
+def place_in_line(pod: Pod, its_holds: Iterable[Hold]) -> tuple[int | float | str, ...]:
+    since = (hold.preempted_at for hold in its_holds if hold.preempted)
+    return pod.place_in_line(min(since, default=math.inf))
 
 
 class Holds:
@@ -104,7 +115,13 @@ class Holds:
             if not index[outer]:
                 del index[outer]
         if hold.closed_node_at:
-            self._ended[hold.pod, hold.node] = replace(hold, until=0, preempted=False, devices=())
+            self._ended[hold.pod, hold.node] = Hold(
+                hold.pod,
+                hold.node,
+                until=0,
+                closed_node_at=hold.closed_node_at,
+                may_close_node=hold.may_close_node,
+            )
 
     def replace_all(self, holds: Iterable[Hold]) -> set[str]:
         """Returns the nodes on which that changes whom the holds stop."""

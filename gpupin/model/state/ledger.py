@@ -24,7 +24,7 @@ from gpupin.model.formats.signals import Signals
 from gpupin.model.state.facts import NodeFacts
 from gpupin.model.state.holders import inferred, known
 from gpupin.model.state.holders.claims import Claims
-from gpupin.model.state.holds import Hold, Holds
+from gpupin.model.state.holds import Hold, Holds, place_in_line
 from gpupin.model.state.load_history import BusySince, LoadHistory
 from gpupin.model.state.node_state import NodeState, node_state
 from gpupin.model.state.quota_usage import QuotaUsage, demands_on
@@ -81,7 +81,8 @@ class Ledger:
         """The node's state without the pod's own booking.
 
         With `evicted`, even an empty one, it is the state that the node will have once those pods
-        have ended and its relay has caught up.
+        have ended and its relay has caught up. That is about GPUs alone: whoever evicts for CPU or
+        memory must also count the pods that the ledger does not have.
         """
         with self.lock:
             facts = self._facts.get(node)
@@ -92,9 +93,11 @@ class Ledger:
             for uid in others.keys() & (evicted or ()):
                 _end_pod(trial, self.state(node), uid, now)
             trial.node = known.without_holders(facts.node, {pod.uid, *(evicted or ())})
-            if evicted is not None:
-                trial.node, trial.briefly_pinned = after_relay_catches_up(trial), ()
-            return self._state_of(trial)
+            if evicted is None:
+                return self._state_of(trial)
+            trial.node, trial.briefly_pinned = after_relay_catches_up(trial), ()
+            state = self._state_of(trial)
+            return state and replace(state, size_of_pods=None)
 
     def readings(self, node: str) -> Mapping[str, Reading]:
         """By series."""
@@ -147,7 +150,7 @@ class Ledger:
         return MappingProxyType(self._suspects)
 
     def place_in_line(self, pod: Pod) -> tuple[int | float | str, ...]:
-        return pod.place_in_line(has_preempted=bool(self.preempted_on(pod.uid)))
+        return place_in_line(pod, list(self._holds.by_pod.get(pod.uid, {}).values()))
 
     def quota_usage(self, scope: Scope = ()) -> Counter[Item]:
         """What the pods in this scope that have a node are charged. Do not change it."""

@@ -1,14 +1,14 @@
 """A node at one moment: the state of each device and resource. `allocate` reads this."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.nodes import Node
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import Pod, Size, total_size
 from gpupin.model.cluster.reasons import Reason, reasons_for
 from gpupin.model.cluster.resources import Resource, Source, devices_of
 from gpupin.model.formats.signals import Signals
@@ -48,6 +48,8 @@ class NodeState(Struct, frozen=True, gc=False):
     booked: tuple[Pod, ...]  # the pods whose Binding may not have been written yet
     mixing: Mixing
     has_unreadable_pod: bool = False
+    # Of the GPU pods that are not terminating. None unless CPU and memory are held for a plan.
+    size_of_pods: Size | None = None
 
     def resources_with(self, uuid: str) -> list[ResourceState]:
         return [r for r in self.resources.values() if any(d.uuid == uuid for d in r.devices)]
@@ -72,7 +74,7 @@ class _Requests(NamedTuple):
 
 
 def node_state(
-    facts: NodeFacts, node: Node, waiters: Iterable[Waiter], booked: Iterable[Pod]
+    facts: NodeFacts, node: Node, waiters: Sequence[Waiter], booked: Iterable[Pod]
 ) -> NodeState:
     devices = devices_of(node, facts.history.readings)
     offered = holders.resources_of(facts, node, devices)
@@ -106,8 +108,10 @@ def node_state(
     resources = {each.resource.name: _resource_state(node, each, states) for each in requests}
     mixing = facts.history.settings.mixing
     has_unreadable_pod = any(pod.unreadable for pod in facts.pods.values())
+    staying = (pod.size for pod in facts.pods.values() if not pod.ends_at)
+    size = total_size(staying) if any(waiter.hold.room for waiter in waiters) else None
     return NodeState(
-        node, states, resources, tuple(waiters), tuple(booked), mixing, has_unreadable_pod
+        node, states, resources, tuple(waiters), tuple(booked), mixing, has_unreadable_pod, size
     )
 
 

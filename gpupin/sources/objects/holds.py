@@ -18,7 +18,7 @@ from gpupin.sources.objects.config_maps import ConfigMap, config_maps_in, one_co
 
 NAME = "gpupin-holds"
 KEY = "holds"
-MAX_HOLDS = 2500  # with the longest node names, this still fits into a ConfigMap
+MAX_HOLDS = 2000  # with the longest node names, this still fits into a ConfigMap
 
 
 class StoredHolds(Struct):

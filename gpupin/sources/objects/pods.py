@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -10,13 +11,13 @@ from urllib.parse import quote
 import msgspec
 from msgspec import field
 
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import Pod, Size
 from gpupin.model.cluster.quota_scopes import PodTraits
 from gpupin.model.cluster.requests import ContainerGpus, Demand, demand_of, requesting_containers
 from gpupin.model.cluster.resource_names import is_default_gpu_name
 from gpupin.model.cluster.selector_annotations import HAMI_NODE_POLICY, read_selector
 from gpupin.model.formats import device_list, keys, stored_assignment
-from gpupin.model.formats.effective_request import Role
+from gpupin.model.formats.effective_request import Role, effective_request
 from gpupin.model.formats.quantities import Quantity, parse_quantity, whole_number
 from gpupin.settings import Strategy
 from gpupin.sources.kube.meta import Condition, NamespacedObject, Wire, condition
@@ -35,6 +36,8 @@ MAX_MESSAGE_CHARACTERS = 1000
 DEFAULT_GRACE_SECONDS = 30
 
 IsGpuResource = Callable[[str], bool]
+Quantities = Mapping[str, Quantity | None]
+Amounts = Counter[str]  # by resource, in thousandths, which is as exact as Kubernetes is
 
 
 def pods_in(namespace: str) -> str:
@@ -44,6 +47,11 @@ def pods_in(namespace: str) -> str:
 class Resources(Wire):
     limits: dict[str, Quantity | None] | None = None
     requests: dict[str, Quantity | None] | None = None
+
+    @property
+    def requested(self) -> Quantities:
+        """A request that is left out equals the limit."""
+        return (self.limits or {}) | (self.requests or {})
 
 
 class Container(Wire):
@@ -84,6 +92,7 @@ class Spec(Wire):
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int | None = None
     resources: Resources | None = None  # of the pod as a whole
+    overhead: dict[str, Quantity | None] | None = None
     scheduling_gates: list[Gate] | None = None
     affinity: dict[str, dict[str, Any] | None] | None = None
     topology_spread_constraints: list[dict[str, Any]] | None = None
@@ -128,13 +137,23 @@ class WirePod(NamespacedObject):
 
     def container_gpus(self, is_gpu: IsGpuResource = is_default_gpu_name) -> list[ContainerGpus]:
         """Of the init containers and containers, in the order in which they start."""
-        init = [
-            (container, Role.SIDECAR if container.restart_policy == "Always" else Role.INIT)
-            for container in self.spec.init_containers or ()
-        ]
-        app = [(container, Role.APP) for container in self.spec.containers or ()]
         lists = ListReader(self.metadata)
-        return [self._gpus_of(container, role, is_gpu, lists) for container, role in init + app]
+        return [self._gpus_of(each, role, is_gpu, lists) for each, role in self._with_roles()]
+
+    def needs(self, read: Callable[[Quantities], Amounts]) -> Amounts:
+        """Its effective request, as the scheduler counts it."""
+
+        def of(resources: Resources | None) -> Amounts:
+            return read(resources.requested if resources else {})
+
+        needs = effective_request((role, of(each.resources)) for each, role in self._with_roles())
+        return (needs | of(self.spec.resources)) + read(self.spec.overhead or {})
+
+    def _with_roles(self) -> Iterator[tuple[Container, Role]]:
+        for container in self.spec.init_containers or ():
+            yield container, Role.SIDECAR if container.restart_policy == "Always" else Role.INIT
+        for container in self.spec.containers or ():
+            yield container, Role.APP
 
     def ephemeral_gpus(self) -> list[ContainerGpus]:
         lists, containers = ListReader(self.metadata), self.spec.ephemeral_containers or ()
@@ -208,6 +227,7 @@ class WirePod(NamespacedObject):
             may_preempt=spec.preemption_policy != "Never",
             ends_at=deleted.timestamp() if deleted else None,
             grace_seconds=DEFAULT_GRACE_SECONDS if grace is None else grace,
+            size=size_of(self.needs(_cpu_and_memory)),
             traits=self.traits(),
             containers=() if spec.node_name else requesting_containers(containers),
             bypasses_extender=not self.reaches_extender,
@@ -262,6 +282,21 @@ class WirePod(NamespacedObject):
 
 
 _traits = lru_cache(maxsize=64)(PodTraits)  # one object for all pods that are alike
+_size = lru_cache(maxsize=256)(Size)  # likewise
+
+
+def size_of(amounts: Amounts) -> Size:
+    return _size(amounts["cpu"], amounts["memory"] // 1000)
+
+
+def _cpu_and_memory(quantities: Quantities) -> Amounts:
+    """A malformed quantity is 0 here, since the API server will refuse it."""
+    found = (
+        (name, parse_quantity(quantities[name] or 0))
+        for name in QOS_RESOURCES
+        if name in quantities
+    )
+    return Counter({name: int((amount or 0) * 1000) for name, amount in found})
 
 
 def _gpu_limits(resources: Resources | None, is_gpu: IsGpuResource) -> dict[str, int]:

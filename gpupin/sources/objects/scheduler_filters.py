@@ -4,18 +4,17 @@ GPUs are left out, since `allocate` judges those. Each answer completes "the nod
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
 from gpupin.errors import GpupinError
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.formats import keys
-from gpupin.model.formats.effective_request import Role, effective_request
-from gpupin.model.formats.quantities import Quantity, parse_quantity
+from gpupin.model.formats.quantities import parse_quantity
 from gpupin.sources.kube.client import Json
 from gpupin.sources.objects.nodes import WireNode
-from gpupin.sources.objects.pods import IsGpuResource
+from gpupin.sources.objects.pods import Amounts, IsGpuResource, Quantities, WirePod
 from gpupin.sources.objects.selection import (
     REQUIRED,
     UNSCHEDULABLE,
@@ -25,8 +24,6 @@ from gpupin.sources.objects.selection import (
     selects_node,
 )
 from gpupin.text import printable, quoted
-
-Amounts = Counter[str]  # by resource, in thousandths, which is as exact as Kubernetes is
 
 _FOR_GPUPIN = (keys.MANAGED_RESOURCE, keys.RELAY_RESOURCE)
 
@@ -101,14 +98,7 @@ def may_clash_unchecked(pod: Json, other: Json) -> bool:
 
 def needs_of(pod: Json, is_gpu: IsGpuResource) -> Amounts:
     """The pod's effective request of everything but GPUs."""
-    spec = pod["spec"]
-    containers = [
-        (Role.SIDECAR if each.get("restartPolicy") == "Always" else Role.INIT, _requests_of(each))
-        for each in spec.get("initContainers") or ()
-    ]
-    containers += [(Role.APP, _requests_of(each)) for each in spec.get("containers") or ()]
-    needs = effective_request(containers) | _requests_of(spec)
-    needs += amounts_of(spec.get("overhead") or {})
+    needs = msgspec.convert(pod, WirePod).needs(amounts_of)
     return Counter({r: n for r, n in needs.items() if not (is_gpu(r) or r in _FOR_GPUPIN)})
 
 
@@ -117,7 +107,7 @@ def lacking(needs: Amounts, has: Amounts) -> str | None:
     return next((name for name, amount in needs.items() if has[name] < amount), None)
 
 
-def amounts_of(quantities: Mapping[str, Quantity | None]) -> Amounts:
+def amounts_of(quantities: Quantities) -> Amounts:
     amounts: Amounts = Counter()
     for name, quantity in quantities.items():
         if (amount := parse_quantity(quantity or 0)) is None:
@@ -135,12 +125,6 @@ def volume_claims(pod: Json) -> Iterator[str]:
             yield volume["persistentVolumeClaim"]["claimName"]
         elif "ephemeral" in volume:
             yield f"{pod['metadata']['name']}-{volume['name']}"
-
-
-def _requests_of(container_or_pod: Json) -> Amounts:
-    """A request that is left out equals the limit."""
-    resources = container_or_pod.get("resources") or {}
-    return amounts_of((resources.get("limits") or {}) | (resources.get("requests") or {}))
 
 
 def _clash(pod: Json, neighbours: Sequence[Json]) -> str | None:
