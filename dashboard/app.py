@@ -16,6 +16,7 @@ from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.jobs import gpu_pods, job_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.outside_use import outside_use_rows
+from gpupin.model.reports.reservations import reservation_rows
 from gpupin.model.reports.usage import visible_to
 from gpupin.model.reports.view import View
 from gpupin.model.reports.waiting import waiting_rows
@@ -90,6 +91,11 @@ def create_app(state: DashboardState, access: Access) -> Flask:
     @app.get("/api/v1/waiting")
     def waiting() -> Response:
         return _report(waiting=list(paced(waiting_rows(viewers_view()))), notes=viewers_notes())
+
+    @app.get("/api/v1/reservations")
+    def reservations() -> Response:
+        rows = list(paced(reservation_rows(viewers_view())))
+        return _report(reservations=rows, notes=viewers_notes())
 
     @app.get("/api/v1/usage")
     def last_weeks_usage() -> Response:

@@ -28,7 +28,8 @@ def add_routes(app: Flask, kube: Kube, state: DashboardState) -> None:
     @app.get("/internal/objects")
     def objects() -> Response:
         view = state.view()
-        has_reservations = any(node.reserved for node in view.ledger.directory.nodes.values())
+        directory = view.ledger.directory
+        has_reservations = directory.reserved_nodes or directory.reservations.by_name
         known = aliases(kube) if has_reservations else {}
         found = redacted_snapshot.objects_of(view.ledger, known, view.now)
         found.problem = BEHIND if state.is_behind else None

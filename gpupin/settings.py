@@ -46,6 +46,7 @@ class AdmissionSettings:
     injection: Injection = Injection.ENV
     mixing: Mixing = Mixing.FORBID
     pins: Pins = Pins.ALLOW
+    preemption: bool = True
     runtime_class: str | None = None
     gpu_resource: tuple[str, ...] = ()
 
@@ -57,6 +58,7 @@ class LedgerSettings:
     # As KEY or KEY=VALUE. NVIDIA, GKE and EKS use the first, and AKS the second.
     gpu_taint: tuple[str, ...] = ("nvidia.com/gpu", "sku=gpu", "gpu=true", "dedicated=gpu")
     preemption: bool = True
+    max_grace_seconds: int = field(default=120, metadata={"at_least": 1})
     node_hold_seconds: float = field(default=600, metadata={"may_be_zero": True})
     # dcgm-exporter collects every 30 s, and NVIDIA's charts scrape it every 15 s.
     max_lag_seconds: float = 45

@@ -92,6 +92,15 @@ class Installation:
             return ()
 
 
+def lacks_namespace(kube: Kube, name: str) -> bool:
+    """Not if the user may not look."""
+    try:
+        kube.get(_path_of(name))
+    except ApiError as error:
+        return error.status == 404
+    return False
+
+
 def chooses_prometheus(flags: Flags) -> bool:
     """Whether the user has set how to query, which the dashboard's answers would not reflect."""
     return settings(PrometheusSettings, flags) != PrometheusSettings()

@@ -25,6 +25,7 @@ COMMANDS = {
     "uncordon": "restrict",
     "reserve": "restrict",
     "release": "restrict",
+    "reservation": "reservation",
     "recover": "repair",
     "retire": "repair",
     "relay": "relay",

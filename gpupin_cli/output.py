@@ -31,6 +31,15 @@ def gib(mib: float | None) -> str | None:
     return None if mib is None else f"{mib / 1024:.1f}Gi"
 
 
+def reservation_column(rows: Iterable[Any]) -> Columns:
+    """Only if one of these devices or jobs is in a reservation."""
+
+    def cell(row: Any) -> str | None:
+        return f"{row.reservation} (borrowed)" if row.borrowed else row.reservation
+
+    return {"RESERVATION": cell} if any(row.reservation for row in rows) else {}
+
+
 def note(text: str) -> None:
     click.echo(f"{paint('note:', 'yellow')} {printable(text)}", err=True)
 

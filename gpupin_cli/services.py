@@ -47,7 +47,7 @@ def webhook(kube: Kube, flags: Flags) -> Service:
         ).start()
     )
     admission = settings(AdmissionSettings, flags)
-    cluster = Cluster(kube, admission.injection, admission.gpu_resource)
+    cluster = Cluster(kube, admission)
     cluster.start()
     return Service(create_app(cluster, admission, _registry(tls), tls.problem), tls)
 

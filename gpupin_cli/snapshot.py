@@ -8,7 +8,7 @@ import time
 from functools import cached_property
 from typing import Any, TypeVar
 
-from gpupin.errors import GpupinError, PrometheusError
+from gpupin.errors import ApiError, GpupinError, PrometheusError
 from gpupin.model.reports import redacted_snapshot
 from gpupin.model.reports.view import View
 from gpupin.model.state.ledger import Ledger
@@ -18,7 +18,7 @@ from gpupin.sources.feed import Telemetry
 from gpupin.sources.kube.aliases import readable_names
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.watch import Table
-from gpupin.sources.objects import plans
+from gpupin.sources.objects import plans, reservations
 from gpupin.sources.objects.holds import PublishedHolds
 from gpupin.sources.objects.pods import pods_in
 from gpupin.sources.objects.processes import read_processes
@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 READINGS, OBJECTS = "/internal/readings", "/internal/objects"
 NO_HOLDS = "you may not read the extender's holds, so GPUs that look free may be kept for a pod"
+NO_RESERVATIONS = "you may not list GPUReservations, so GPUs that look free may be reserved"
 PORT_FORWARD = "; from outside the cluster, port-forward it and pass --prometheus-url"
 
 
@@ -57,6 +58,7 @@ class Snapshot:
         if not self.may_list_pods:
             self._take_pods_from_dashboard()
         self._load_claims()
+        self._load_reservations()
         holds = PublishedHolds(kube, ledger, self.installation.namespace)
         if not holds.table().try_load(kube) and self.installation.exists:
             self.notes.append(NO_HOLDS)
@@ -122,8 +124,7 @@ class Snapshot:
 
     def _take_nodes_from_dashboard(self) -> None:
         if self._objects:
-            names = readable_names(self.kube, self.namespace)
-            redacted_snapshot.put_nodes(self.ledger, self._objects, names)
+            redacted_snapshot.put_nodes(self.ledger, self._objects, self._names)
         else:
             note = "you may not list nodes, so no node or device is known"
             self.notes.append("; ".join(filter(None, [note, self.dashboard_problem])))
@@ -146,6 +147,26 @@ class Snapshot:
                 self.ledger.put_claim(claim.uid, claim, time.time())
             if has_dra and not self._objects:
                 self.notes.append("you may not list resource claims, so DRA devices may be held")
+
+    def _load_reservations(self) -> None:
+        directory = self.ledger.directory
+        try:
+            reservations.table(directory).load(self.kube)
+            if directory.reservations.by_name:
+                reservations.borrowing_namespaces(directory).load(self.kube)
+        except ApiError as error:
+            if not error.forbidden_or_absent:
+                raise
+            if error.status == 404 or not self.installation.exists:
+                return
+            if self._objects:
+                redacted_snapshot.put_reservations(self.ledger, self._objects, self._names)
+            elif self.may_list_nodes:  # otherwise a note says already that nothing is known
+                self.notes.append(NO_RESERVATIONS)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return readable_names(self.kube, self.namespace)
 
     def _load_readings(self, *, by_dashboard: bool) -> None:
         telemetry = self.telemetry

@@ -19,6 +19,7 @@ from scheduler_ext.evict.preemptor import Preemptor
 from scheduler_ext.filter.placement import Placement
 from scheduler_ext.leadership import Leadership
 from scheduler_ext.metrics.audit import Audit
+from scheduler_ext.reservations import ReservationKeeper
 from scheduler_ext.wakeup.waiting import Waiting, wake_scheduler
 
 TICK_SECONDS = 0.25
@@ -26,6 +27,7 @@ HOLDS_SECONDS = 0.5
 LEASE_SECONDS = 1
 RESEND_SECONDS = 1
 PREEMPT_SECONDS = 0.5
+RESERVATIONS_SECONDS = 0.5
 
 
 class Extender:
@@ -42,6 +44,7 @@ class Extender:
         self.feed, self.audit = feed, Audit(kube, feed)
         self.placement = Placement(feed.ledger, settings)
         self.waiting = Waiting(self.placement)
+        self.reservations = ReservationKeeper(kube, feed.ledger, clock)
         self._kube, self._binder = kube, Binder(kube, feed.ledger, clock)
         self.preemptor = Preemptor(
             kube,
@@ -68,6 +71,7 @@ class Extender:
             (self._keep_holds, HOLDS_SECONDS),
             (self._binder.resend_unconfirmed, RESEND_SECONDS),
             (self._preempt_for_waiting_pods, PREEMPT_SECONDS),
+            (self._keep_reservations, RESERVATIONS_SECONDS),
         ]
 
     def filter(self, args: protocol.FilterArgs) -> protocol.FilterResult:
@@ -125,6 +129,10 @@ class Extender:
             self.feed.published_holds.publish()
         else:
             self.feed.published_holds.follow()
+
+    def _keep_reservations(self) -> None:
+        if self._leadership.is_leader() and not self.feed.not_current():
+            self.reservations.run()
 
     def _preempt_for_waiting_pods(self) -> None:
         if not self.feed.not_current():

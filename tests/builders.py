@@ -73,7 +73,9 @@ def with_relay(machine, mode, devices=None, annotations=None):
         )
         for at, (name, uuid) in enumerate(offered)
     )
-    status = msgspec.json.encode(RelayStatus(mode=mode, devices=reported)).decode()
+    status = msgspec.json.encode(
+        RelayStatus(mode=mode, devices=reported, reservations=True)
+    ).decode()
     return {
         "labels": {keys.RELAY_LABEL: mode},
         "annotations": {keys.RELAY_STATUS: status, **(annotations or {})},

@@ -56,6 +56,12 @@ class Simulation:
             action(*arguments)
         self.now = max(self.now, until)
 
+    def skip(self, seconds):
+        """As if all stood still for that long. What was due meanwhile happens then, in order."""
+        self.now += seconds
+        due = sorted(self._events, key=lambda event: event[:2])
+        self._events = [(max(self.now, each[0]), next(self._order), *each[2:]) for each in due]
+
     # As gpupin's `Clock`.
 
     def time(self):

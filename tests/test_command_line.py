@@ -62,8 +62,10 @@ def test_every_flag_is_a_variable_and_in_the_reference():
         for option in (each for each in command.params if isinstance(each, click.Option)):
             flag = max(option.opts, key=len)
             assert flag in reference
-            if option.name != "names":  # a stray variable must not decide who gets a reservation
-                assert option.envvar == "GPUPIN_" + flag[2:].upper().replace("-", "_")
+            variable = "GPUPIN_" + flag[2:].upper().replace("-", "_")
+            # A stray variable must not decide what is reserved, or for whom.
+            may_have_none = option.name == "names" or command.name == "create"
+            assert option.envvar == variable or (may_have_none and option.envvar is None)
 
 
 def test_completion():

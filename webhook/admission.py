@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.dra import can_claim
 from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.pods import Pod, new_pod
 from gpupin.model.cluster.quota import Quota
 from gpupin.model.cluster.requests import ContainerGpus, Demand
 from gpupin.model.formats import keys
@@ -37,6 +40,7 @@ class Namespace(NamedTuple):
     pins: Pins | None = None  # None leaves it to the installation's default
     quotas: tuple[Quota, ...] = ()
     typos: tuple[str, ...] = ()  # what is wrong with its gpupin labels
+    may_borrow: bool = False
 
     @classmethod
     def labelled(cls, name: str, labels: Mapping[str, str]) -> "Namespace":
@@ -47,7 +51,14 @@ class Namespace(NamedTuple):
         if keys.PINS_LABEL in labels:  # likewise, a mistyped value denies
             pins = Pins.ALLOW if labels[keys.PINS_LABEL] == Pins.ALLOW else Pins.DENY
         isolated = labels.get(keys.ISOLATE) == "true"
-        return cls(name, known, isolated, pins, typos=tuple(namespace_typos(labels)))
+        return cls(
+            name,
+            known,
+            isolated,
+            pins,
+            typos=tuple(namespace_typos(labels)),
+            may_borrow=labels.get(keys.BORROW) == "true",
+        )
 
     def why_pins_are_denied(self, default: Pins) -> str | None:
         if (self.pins or default) is Pins.ALLOW:
@@ -66,6 +77,8 @@ class Devices(Protocol):
     def has_nvlink(self) -> bool: ...
 
     def nodes(self) -> Iterable[Node]: ...
+
+    def node(self, name: str) -> Node | None: ...
 
     def divided_nodes(self) -> Iterable[Node]:
         """Those that offer slices or replicas."""
@@ -169,6 +182,19 @@ class Admission:
     @property
     def gets_claims(self) -> bool:
         return self.limits_by_claim or self.injection is Injection.DRA
+
+    @property
+    def at_best(self) -> Pod:
+        """The pod as a reservation sees it, given every chance that the extender would give it."""
+        pod = new_pod(self.demand, namespace=self.namespace.name)
+        if not self.can_reach_extender:
+            return pod
+        own = self.pod.may_borrow
+        consents = self.namespace.may_borrow if own is None else own
+        pod = replace(pod, may_borrow=consents, is_borrowing=True)
+        has_deadline = self.pod.spec.active_deadline_seconds is not None
+        # Only the extender has a clock, to tell whether that is before a reservation starts.
+        return replace(pod, bound_at=1, runs_at_most=0) if has_deadline else pod
 
     def nodes_with(self, uuid: str) -> list[Node]:
         by_claim = self.settings.injection is Injection.DRA

@@ -14,12 +14,14 @@ from gpupin.settings import AdmissionSettings
 from gpupin.sources.kube.client import Json
 from gpupin.sources.objects.manifests import pod_of
 from gpupin.sources.objects.pods import WirePod
+from gpupin.sources.objects.reservations import WireReservation
 from gpupin.web import LATENCY_BUCKETS, base_app, json_response, read_body
 from webhook.admission import Devices, Mode, Namespace
 from webhook.cluster import Cluster
 from webhook.decide import decide
 from webhook.device_plugin import point_at_relay
 from webhook.reapply import decide_reapply
+from webhook.reservations import decide_reservation
 from webhook.result import AdmissionResult
 from webhook.review import Request, Review, reply
 from webhook.updates import decide_ephemeral, decide_update
@@ -71,6 +73,22 @@ def create_app(
             result = point_at_relay(request.object or {}, cluster.index.directory.nodes)
         except (LookupError, TypeError, AttributeError) as error:
             raise BadRequest(f"request.object is no Pod: {error!r}") from error
+        return json_response(reply(request, result))
+
+    @app.post("/reservation")
+    def reservation() -> Response:
+        request = read_body(Review, "an AdmissionReview").request
+        if problem := cluster.problem():
+            raise GpupinError(f"gpupin is not ready: {problem}")
+        try:
+            new = msgspec.convert(request.object, WireReservation).to_model()
+            old = msgspec.convert(request.old_object, WireReservation | None)
+        except msgspec.ValidationError as error:
+            raise BadRequest(f"request.object is no GPUReservation: {error}") from error
+        others, directory = cluster.list_reservations(), cluster.index.directory
+        result = decide_reservation(
+            new, old.to_model() if old else None, others, directory, settings, time.time()
+        )
         return json_response(reply(request, result))
 
     return app

@@ -11,28 +11,30 @@ from gpupin.model.cluster.directory import Directory
 from gpupin.model.cluster.dra import can_claim
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.quota import Quotas
+from gpupin.model.cluster.reservations import Reservation
 from gpupin.model.cluster.resource_names import ResourceNames
 from gpupin.model.formats import keys
-from gpupin.settings import Injection, Pins
+from gpupin.settings import AdmissionSettings, Injection, Pins
 from gpupin.sources import dra, tables
 from gpupin.sources.kube.client import Kube, Query
 from gpupin.sources.kube.meta import Object
 from gpupin.sources.kube.nesting import decode
 from gpupin.sources.kube.watch import Table, Watch
-from gpupin.sources.objects import quotas
+from gpupin.sources.objects import quotas, reservations
 from gpupin.sources.objects.nodes import NODES, WireNode
+from gpupin.sources.objects.reservations import NAMESPACES, WireReservation
 from webhook.admission import Devices, Namespace
 from webhook.nearest import DeviceIndex
 
-NAMESPACES = "/api/v1/namespaces"
 MAX_AGE_SECONDS = 60
 LOOKUP_TIMEOUT_SECONDS = 3  # well inside the API server's wait for our answer
 MAX_LOOKUPS = 4
 
 
 class Cluster:
-    def __init__(self, kube: Kube, injection: Injection, gpu_resources: Iterable[str] = ()) -> None:
-        self.index = DeviceIndex(resource_names=ResourceNames(gpu_resources))
+    def __init__(self, kube: Kube, settings: AdmissionSettings) -> None:
+        names = ResourceNames(settings.gpu_resource)
+        self.index = DeviceIndex(resource_names=names, may_lend=settings.preemption)
         self._kube = kube
         self._namespaces: dict[str, Object] = {}
         directory = self.index.directory
@@ -40,16 +42,19 @@ class Cluster:
             Watch(kube, tables.nodes(directory, with_labels=True)),
             Watch(kube, Table.of_dict(NAMESPACES, Object, self._namespaces)),
         ]
-        # Not among those: during an upgrade, a new replica may not have the right to it yet.
+        # Not among those: during an upgrade, a new replica may not have the right to these yet.
         # The extender still holds a pod that is admitted meanwhile.
         self._quotas = Quotas()
-        self._quota_watch = Watch(kube, quotas.table(self._quotas))
-        self._needs_dra = injection is Injection.DRA
+        self._further_watches: list[Watch[Any]] = [
+            Watch(kube, quotas.table(self._quotas)),
+            Watch(kube, reservations.table(directory), optional=True),
+        ]
+        self._needs_dra = settings.injection is Injection.DRA
         if self._needs_dra:
             self._watches.append(Watch(kube, tables.slices(directory), optional=True))
 
     def start(self) -> None:
-        for watch in (*self._watches, self._quota_watch):
+        for watch in (*self._watches, *self._further_watches):
             watch.start()
 
     def problem(self) -> str | None:
@@ -82,6 +87,13 @@ class Cluster:
     def refreshed(self, uuids: Iterable[str]) -> Devices:
         return _Refreshed(self._kube, self.index, uuids)
 
+    def list_reservations(self) -> list[Reservation]:
+        """From the API server, since one file can create several within a moment."""
+        rows: dict[str, WireReservation] = {}
+        table = Table.of_dict(reservations.RESERVATIONS, WireReservation, rows)
+        table.load(self._kube, LOOKUP_TIMEOUT_SECONDS)
+        return [each.to_model() for each in rows.values()]
+
     def _fetch_namespace(self, name: str) -> Object:
         fetched = self._kube.find(f"{NAMESPACES}/{name}", LOOKUP_TIMEOUT_SECONDS)
         return msgspec.convert(fetched or {}, Object)
@@ -94,8 +106,9 @@ class _Refreshed:
     def __init__(self, kube: Kube, index: DeviceIndex, uuids: Iterable[str]) -> None:
         self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
         self.examples, self.has_nvlink, self.nodes = index.examples, index.has_nvlink, index.nodes
-        self.divided_nodes = index.divided_nodes
+        self.divided_nodes, self.node = index.divided_nodes, index.node
         self._index, self._fresh = index, Directory()
+        self._fresh.reservations = index.directory.reservations
         self._asked: list[str] = []
         for uuid in uuids:
             if not self._fresh.nodes_with(uuid) and len(self._asked) < MAX_LOOKUPS:

@@ -29,6 +29,7 @@ from webhook.rules.name_fits import name_fits
 from webhook.rules.node_allowed import node_allowed
 from webhook.rules.pins_and_requests import pins_and_requests
 from webhook.rules.quota import within_quota
+from webhook.rules.reserved_node import node_is_not_reserved
 from webhook.rules.selector_claims import choose_claims
 from webhook.rules.selectors import selector_can_be_met
 from webhook.rules.separate_cards import choose_separate_cards, one_replica_under_mps
@@ -44,6 +45,7 @@ RULES = (
     sees_only_its_own,
     pins_are_unprivileged,
     devices_exist,
+    node_is_not_reserved,
     pins_and_requests,
     selector_can_be_met,
     no_fractions,

@@ -20,9 +20,13 @@ class DeviceIndex:
     intact, so the one that was meant is next to it when UUIDs are sorted forward or backward."""
 
     def __init__(
-        self, nodes: Iterable[Node] = (), resource_names: ResourceNames | None = None
+        self,
+        nodes: Iterable[Node] = (),
+        resource_names: ResourceNames | None = None,
+        *,
+        may_lend: bool = True,
     ) -> None:
-        self.directory = Directory(self._reindex, resource_names)
+        self.directory = Directory(self._reindex, resource_names, may_lend=may_lend)
         self._forward: list[tuple[str, str]] = []
         self._backward: list[tuple[str, str]] = []
         self._by_kind: dict[tuple[str | None, int, Kind], dict[str, Device]] = {}
@@ -56,6 +60,9 @@ class DeviceIndex:
 
     def nodes(self) -> Iterable[Node]:
         return self.directory.nodes.values()
+
+    def node(self, name: str) -> Node | None:
+        return self.directory.nodes.get(name)
 
     def nearest(self, text: str) -> str | None:
         wanted = _digits(text[:100])

@@ -9,11 +9,12 @@ from gpupin.model.formats import keys
 from gpupin.text import quoted
 
 PREFIX = "gpupin.io/"
-POD_ANNOTATIONS = (keys.SHARE, keys.STRATEGY, *selector_annotations.OWN)
+POD_ANNOTATIONS = (keys.SHARE, keys.STRATEGY, keys.BORROW, *selector_annotations.OWN)
 NAMESPACE_LABELS = {
     keys.MODE: ("enforce", "warn", "off"),
     keys.ISOLATE: ("true", "false"),
     keys.PINS_LABEL: ("allow", "deny"),
+    keys.BORROW: ("true", "false"),
 }
 MIN_SIMILARITY = (
     0.75  # `shared` scores 0.91 against `share`, and `memory` 0.75 against `min-memory`
@@ -25,10 +26,12 @@ def pod_typos(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Iter
     for key in _like_ours(annotations):
         if key in (keys.MODE, keys.ISOLATE):
             yield f"annotation {key} has no effect; it is a label for namespaces"
-        elif key not in POD_ANNOTATIONS and (meant := _nearest(key, POD_ANNOTATIONS)):
+        elif key not in (*POD_ANNOTATIONS, keys.BORROWED) and (
+            meant := _nearest(key, POD_ANNOTATIONS)
+        ):
             yield f"annotation {quoted(key)} has no effect; did you mean {meant}?"
     for key in _like_ours(labels):
-        if key in NAMESPACE_LABELS:
+        if key in NAMESPACE_LABELS.keys() - POD_ANNOTATIONS:
             yield f"label {key} has no effect on a pod; it is for namespaces"
         elif meant := _nearest(key, POD_ANNOTATIONS):
             yield f"label {quoted(key)} has no effect; did you mean the annotation {meant}?"

@@ -1,6 +1,6 @@
 // Fetches the reports, with the reader's token. Its errors are sentences for the reader.
 
-const REPORTS = ["availability", "nodes", "gpus", "jobs", "waiting", "queues", "usage"];
+const REPORTS = ["availability", "nodes", "gpus", "jobs", "waiting", "queues", "usage", "reservations"];
 const TIMEOUT_SECONDS = 30;
 
 let whySignedOut = null;
@@ -36,6 +36,8 @@ async function report(name) {
   });
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
+  // In an upgrade, an older server may answer.
+  if (response.status === 404 && name === "reservations") return { reservations: [] };
   if (!body?.error) {
     throw new Error(`something other than gpupin answered, with status ${response.status}. `
       + "If that is a login page, reload this one");

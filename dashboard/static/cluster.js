@@ -11,6 +11,7 @@ export function clusterOf(reports) {
     jobs: jobs.filter((job) => job.gpus),
     waiting: reports.waiting.waiting,
     queues: reports.queues.queues,
+    reservations: reports.reservations.reservations.filter((each) => each.phase !== "Ended"),
     idle: jobs.filter((job) => job.idle).sort((a, b) => b.wastedGpuHours - a.wastedGpuHours),
     outsideUse: reports.jobs.outsideUse,
     suspects: jobs.filter((job) => job.suspect),

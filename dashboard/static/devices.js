@@ -30,9 +30,10 @@ function state(gpu) {
     fault && [`${fault.cause}${since(fault)}`, fault.advice].filter(Boolean).join(": "),
     gpu.cordoned && (cordon || word !== "cordoned") && `cordoned${since(cordon)}${cordon?.reason ? `: ${cordon.reason}` : ""}`,
     reservedFor && `reserved for ${reservedFor.join(", ") || "other namespaces"}`,
+    gpu.reservation && `reservation ${gpu.reservation}${gpu.lends ? ", which lends" : ""}`,
     gpu.hidden && `hidden from the kubelet (${gpu.hidden})`,
   ];
-  const flags = [gpu.health === "degraded" && "degraded", gpu.idle && "idle"].filter(Boolean);
+  const flags = [gpu.health === "degraded" && "degraded", gpu.idle && "idle", gpu.borrowed && "borrowed"].filter(Boolean);
   return [badge(tone, word), flags.map((flag) => [" ", badge("amber", flag)]), remarks.map((text) => small(text))];
 }
 

@@ -1,10 +1,13 @@
 // Makes elements, and updates the page in place. Text only ever goes in as text, never as markup.
 
+const SVG = "http://www.w3.org/2000/svg";
+const SVG_TAGS = ["svg", "rect", "line", "title"];
+
 // `tag` may have classes, as in "p.quiet". Children that are null, false or "" are left out.
 export function el(tag, ...children) {
   const [name, ...classes] = tag.split(".");
-  const element = document.createElement(name);
-  if (classes.length) element.className = classes.join(" ");
+  const element = SVG_TAGS.includes(name) ? document.createElementNS(SVG, name) : document.createElement(name);
+  if (classes.length) element.classList.add(...classes);
   if (children[0]?.constructor === Object) {
     for (const [key, value] of Object.entries(children.shift())) {
       if (isShown(value)) element.setAttribute(key, value === true ? "" : value);

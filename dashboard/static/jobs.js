@@ -2,17 +2,26 @@
 
 import { address, linkTo } from "./address.js";
 import { el } from "./dom.js";
-import { badge, deviceLink, nodeLink, panel, podCell, table } from "./parts.js";
-import { count, gib, number, percent, podRef } from "./words.js";
+import { badge, deviceLink, nodeLink, panel, podCell, small, table } from "./parts.js";
+import { count, gib, number, percent, podRef, time } from "./words.js";
 
 const HOLDS = { count: "requested", pin: "pinned", "shared pin": "pinned, shared", claim: "claimed" };
 
 const FIGURES = {
-  Devices: (job) => (job.gpus ? `${job.gpus} ${HOLDS[job.holds]}` : badge("amber", "suspect")),
+  Devices: (job) => (job.gpus ? [`${job.gpus} ${HOLDS[job.holds]}`, standing(job)] : badge("amber", "suspect")),
   UUIDs: (job) => (job.devices.length ? el("p.list", job.devices.map(deviceLink)) : el("i.quiet", "not known")),
   Use: (job) => [percent(job.percent), job.idle && [" ", badge("amber", "idle")]],
   Memory: (job) => gib(job.memoryUsedMiB),
 };
+
+function standing({ reservation, borrowed, noticeUntil }) {
+  return [
+    borrowed && [" ", badge("teal", "borrowed")],
+    noticeUntil && [" ", badge("amber", "notice")],
+    small(reservation && `reservation ${reservation}`),
+    small(noticeUntil && `may be evicted from ${time(noticeUntil)}`),
+  ];
+}
 
 export function jobsView(cluster) {
   // The reader's own jobs are among those whose names show.

@@ -41,6 +41,10 @@ export function search(cluster, query) {
     queues: only("queues", (queue) => ({
       texts: ["queue", queue.name, queue.cohort, queue.stopped && "stopped", Object.keys(queue.resources)],
     })),
+    reservations: only("reservations", (each) => ({
+      uuids: each.devices,
+      texts: ["reservation reserved", each.name, each.namespaces, each.asksFor, each.reason],
+    })),
     outsideUse: only("outsideUse", (use) => ({
       node: use.node,
       uuids: [use.uuid],
@@ -66,7 +70,7 @@ const remarksOn = (node) => node.rows.flatMap((row) => [row.unavailable, !row.me
 const ofJob = (job) => ({
   node: job.node,
   uuids: job.devices,
-  texts: [podRef(job), job.owner, job.idle && "idle", job.suspect && "suspect"],
+  texts: [podRef(job), job.owner, job.idle && "idle", job.suspect && "suspect", job.reservation, job.borrowed && "borrowed"],
 });
 
 const ofGpu = (gpu, node) => ({
@@ -75,6 +79,6 @@ const ofGpu = (gpu, node) => ({
   texts: [
     remarksOn(node), gpu.model, gpu.resource, gpu.profile, gpu.holders, gpu.status, statusOf(gpu).word, gpu.health,
     gpu.cordoned && "cordoned", gpu.idle && "idle", gpu.hidden && "hidden", gpu.kind,
-    gpu.nvlinkTo.length && "nvlink",
+    gpu.nvlinkTo.length && "nvlink", gpu.reservation, gpu.borrowed && "borrowed",
   ],
 });

@@ -3,6 +3,7 @@
 import { el } from "./dom.js";
 import { requesting } from "./manifests.js";
 import { copyButton, empty, link, section } from "./parts.js";
+import { timeline } from "./timeline.js";
 import { count, isMig, number, shortResource } from "./words.js";
 
 const GROUPS = {
@@ -11,12 +12,13 @@ const GROUPS = {
   shared: ["Shared GPUs", "A pod gets a replica, and shares the GPU with others."],
 };
 
-export function startView({ kinds }) {
-  if (!kinds.length) return empty("No node has GPUs. To see why, run: gpupin doctor");
+export function startView({ kinds, reservations, now }) {
+  if (!kinds.length && !reservations.length) return empty("No node has GPUs. To see why, run: gpupin doctor");
   const groups = Map.groupBy(kinds, (kind) => kind.group);
-  return Object.entries(GROUPS)
+  const cards = Object.entries(GROUPS)
     .filter(([group]) => groups.has(group))
     .map(([group, [title, hint]]) => section(title, hint, el("div.cards", groups.get(group).map(card))));
+  return [cards, reservations.length > 0 && timeline(reservations, now)];
 }
 
 export function startAnswer({ kinds }) {
@@ -52,6 +54,7 @@ function card(kind) {
 
 function remarks(kind) {
   return [
+    kind.borrowable && `${number(kind.borrowable)} more can be borrowed, with the annotation gpupin.io/borrow: "true".`,
     !kind.measured && "Not measured: some may be busy.",
     ...Object.entries(kind.tainted).map(([taint, free]) => `${number(free)} more are behind the taint “${taint}”.`),
     kind.anyModelOnly && `${number(kind.anyModelOnly)} are on mixed nodes, where a pod cannot select its model.`,

@@ -12,7 +12,7 @@ import { count } from "./words.js";
 
 // `lists` are those of the cluster in which a search may find something for that question.
 const QUESTIONS = [
-  { text: "What can I start now?", views: { start: startView }, answer: startAnswer, lists: ["kinds"] },
+  { text: "What can I start now?", views: { start: startView }, answer: startAnswer, lists: ["kinds", "reservations"] },
   { text: "Where is my job or GPU?", views: { nodes: nodesView, jobs: jobsView }, answer: findAnswer, lists: ["nodes"] },
   { text: "Why does my pod wait?", views: { waiting: waitingView }, answer: waitingAnswer, lists: ["waiting", "queues"] },
   { text: "Who wastes GPUs?", views: { waste: wasteView }, answer: wasteAnswer, lists: ["idle", "outsideUse", "suspects", "usage"] },

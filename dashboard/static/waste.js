@@ -32,6 +32,7 @@ export function wasteView(cluster) {
         Used: (row) => hours(row.usedHours),
         Idle: (row) => hours(row.idleHours),
         "Not measured": hasGaps && ((row) => hours(row.unmeasuredHours)),
+        Borrowed: usage.some((row) => row.borrowedHours) && ((row) => hours(row.borrowedHours)),
         "Share used": shareUsed,
       }, { key: (row) => row.namespace }),
       usageNotes.map((note) => small(note))),

@@ -26,10 +26,12 @@ runtimeClass: ""
 mixing: forbid
 # Whether a namespace without the label gpupin.io/pins may name devices: allow or deny.
 pins: allow
-# Whether a pod may evict pods of lower priority to get their GPUs.
+# Whether pods may be evicted: for one of higher priority, or for the owner of a reservation.
 preemption: true
 # No further preemption begins in a minute in which this many pods have been evicted.
 maxEvictionsPerMinute: 60
+# The longest grace period of a pod that is evicted from a reserved GPU.
+maxGraceSeconds: 120
 # How long, in all, a waiting pin may keep requests off a whole node, where gpupin cannot keep them
 # off its devices alone.
 nodeHoldSeconds: 600

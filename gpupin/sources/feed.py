@@ -11,8 +11,8 @@ from gpupin.settings import PrometheusSettings
 from gpupin.skipped import skipping
 from gpupin.sources import tables
 from gpupin.sources.kube.client import Kube
-from gpupin.sources.kube.watch import Watch
-from gpupin.sources.objects import quotas
+from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects import quotas, reservations
 from gpupin.sources.objects.holds import PublishedHolds
 from gpupin.sources.prometheus.dcgm import Dcgm
 
@@ -73,8 +73,8 @@ class Feed:
             Watch(kube, tables.slices(ledger.directory), optional=True),
             Watch(kube, tables.claims(ledger), optional=True),
         ]
-        # These two do not count towards `problem`. Without holds, waiting pods only lose their
-        # place in line. During an upgrade a new replica may not have the right to list quotas yet.
+        # The rest does not count towards `problem`. Without holds, waiting pods only lose their
+        # place in line. During an upgrade a new replica may not have the right to list the others.
         self.published_holds = PublishedHolds(kube, ledger, kube.namespace)
         self._kube, self._quotas = kube, quotas.table(ledger.quotas)
 
@@ -117,7 +117,7 @@ class Feed:
         while not self._loaded and self.problem():
             time.sleep(0.05)
         if not self._loaded:
-            self._follow_quotas_and_holds()
+            self._follow_the_rest()
         for scope in self.ledger.quotas.scopes():  # so that no filter call has to count every node
             self.ledger.quota_usage(scope)
         telemetry = self.telemetry
@@ -130,11 +130,17 @@ class Feed:
             else:
                 log.info("Prometheus answers")
 
-    def _follow_quotas_and_holds(self) -> None:
+    def _follow_the_rest(self) -> None:
         """Lists them first, so that a restart opens no window in which they are ignored."""
         if not self._quotas.try_load(self._kube):
             log.warning("pins are not held to any quota until gpupin may list resourcequotas")
-        holds = self.published_holds.table()
-        holds.try_load(self._kube)
-        for watch in (Watch(self._kube, self._quotas), Watch(self._kube, holds)):
-            watch.start()
+        Watch(self._kube, self._quotas).start()
+        directory = self.ledger.directory
+        others: list[tuple[Table[Any], bool]] = [
+            (self.published_holds.table(), False),
+            (reservations.borrowing_namespaces(directory), False),
+            (reservations.table(directory), True),
+        ]
+        for table, optional in others:
+            table.try_load(self._kube)
+            Watch(self._kube, table, optional=optional).start()

@@ -104,6 +104,7 @@ def _about_pod(explanation: "Explanation", limit: int | None) -> Iterator[tuple[
     if explanation.scheduler_says:
         yield "waits", explanation.scheduler_says
     yield from (("blocked", cause) for cause in explanation.blocked)
+    yield from (("reserved", line) for line in explanation.reservations[:limit])
 
 
 def _about_nodes(explanation: "Explanation", limit: int | None) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpupin.model.formats.keys import MIG_RESOURCE
+from gpupin.model.formats.keys import BORROW, MIG_RESOURCE
 from gpupin_cli import options, output
 
 if TYPE_CHECKING:
@@ -18,6 +18,11 @@ COLUMNS: output.Columns = {
     "TOTAL": lambda row: row[2].total,
     "MEASURED": lambda row: "yes" if row[2].measured else "no",
 }
+WITH_RESERVATIONS: output.Columns = {
+    "OWN": lambda row: row[2].own,
+    "OPEN": lambda row: row[2].total - row[2].own,
+    "BORROWABLE": lambda row: row[2].borrowable,
+}
 
 
 @click.command()
@@ -29,7 +34,7 @@ COLUMNS: output.Columns = {
 @options.option("--kind", help="Only these kinds of device: whole, slice or shared.")
 @options.view
 def free(**flags: Any) -> None:
-    """Show the largest request that one node can take now.
+    """Show the largest request that one node can take now, from this namespace.
 
     The first six flags are a pod's selector annotations: --model is gpupin.io/model.
     """
@@ -41,6 +46,8 @@ def free(**flags: Any) -> None:
     selector_from({**flags, "one_of": None, "exclude": None})  # refuse a slip before the wait
     snapshot = Snapshot(flags)
     view = snapshot.view
+    view.namespace = snapshot.namespace
+    has_reservations = bool(snapshot.ledger.directory.owners())
     selector = selector_from(flags, [uuid for state in view.states() for uuid in state.devices])
     resources = availability(node_rows(view, selector), view.prometheus_problem)
     rows = list(lines(resources))
@@ -50,12 +57,17 @@ def free(**flags: Any) -> None:
     output.show(
         {"resources": resources},
         rows,
-        COLUMNS,
+        {**COLUMNS, **WITH_RESERVATIONS} if has_reservations else COLUMNS,
         output=flags["output"],
         notes=[
             *snapshot.notes,
             *sorted(filter(None, reasons)),
             *(left_out(resources) if is_table else ()),
+            *(
+                about_reservations(resources, view.namespace)
+                if is_table and has_reservations
+                else ()
+            ),
         ],
         when_empty=f"No node has {'such ' if selector.rules else ''}GPUs.",
     )
@@ -72,6 +84,12 @@ def lines(resources: "Mapping[str, ResourceRoom]") -> "Iterator[tuple[str, str, 
             if len(found) > 1 and kind != "shared":
                 yield resource, f"any{mark}", of_any_model
             yield from ((resource, f"{model}{mark}", line) for model, line in found.items())
+
+
+def about_reservations(resources: "Mapping[str, ResourceRoom]", namespace: str) -> Iterator[str]:
+    yield f"these figures are for namespace {namespace}, and OWN is what is reserved for it"
+    if any(figures.borrowable for _, _, figures in lines(resources)):
+        yield f'a pod with the annotation {BORROW}: "true" may borrow, until an owner needs the GPU'
 
 
 def left_out(resources: "Mapping[str, ResourceRoom]") -> Iterator[str]:

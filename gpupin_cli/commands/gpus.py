@@ -71,7 +71,7 @@ def gpus(node: str | None, model: str | None, free: bool, **flags: Any) -> None:
     output.show(
         {"gpus": rows},
         rows,
-        COLUMNS,
+        {**COLUMNS, **output.reservation_column(rows)},
         wide=WIDE,
         colour=lambda row: COLOURS.get(row.status),
         output=flags["output"],

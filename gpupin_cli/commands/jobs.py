@@ -32,6 +32,8 @@ def _status(row: Any) -> str:
         remarks.append(f"{use}, {memory} memory" if memory else use)
     if row.suspect:
         remarks.append(f"suspect: sees {quoted(row.suspect)}")
+    if row.notice_until:
+        remarks.append(f"notice: may be evicted for an owner from {timestamp(row.notice_until)}")
     return "; ".join(remarks) or ("placed" if row.node else "waiting")
 
 
@@ -98,7 +100,7 @@ def jobs(node: str | None, idle: bool, all_namespaces: bool, **flags: Any) -> No
     output.show(
         {"jobs": rows, "outsideUse": outside_rows},
         rows,
-        {**COLUMNS, **IDLE} if idle else COLUMNS,
+        {**COLUMNS, **output.reservation_column(rows), **(IDLE if idle else {})},
         wide={**WIDE, **IDLE},
         colour=lambda row: "red" if row.idle else "yellow" if row.suspect else None,
         output=flags["output"],

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpupin.errors import ApiError
 from gpupin.settings import LedgerSettings
 from gpupin.text import quoted
 from gpupin_cli import named_devices, options, output
@@ -39,7 +38,11 @@ def _namespaces(ctx: click.Context, param: click.Parameter, values: tuple[str, .
     return names
 
 
-def _for_namespaces(text: str, *, required: bool) -> options.Decorator:
+def reason_option(text: str) -> options.Decorator:
+    return options.option("--reason", callback=_reason, help=text)
+
+
+def for_namespaces(text: str, *, required: bool) -> options.Decorator:
     """Not a variable too: a stray GPUPIN_NAMESPACE must not decide who gets a reservation."""
     names = ("-n", "--namespace", "names")
     return click.option(*names, multiple=True, required=required, callback=_namespaces, help=text)
@@ -47,7 +50,7 @@ def _for_namespaces(text: str, *, required: bool) -> options.Decorator:
 
 @click.command()
 @named_devices.argument
-@options.option("--reason", callback=_reason, help="Why. Whoever sees the device can read it.")
+@reason_option("Why. Whoever sees the device can read it.")
 @with_settings
 def cordon(reason: str | None, **flags: Any) -> None:
     """Take devices out of use. Pods that have them run on."""
@@ -75,7 +78,7 @@ def uncordon(**flags: Any) -> None:
 
 @click.command()
 @named_devices.argument
-@_for_namespaces("Added to those that the device is kept for. Repeatable.", required=True)
+@for_namespaces("Added to those that the device is kept for. Repeatable.", required=True)
 @with_settings
 def reserve(names: set[str], **flags: Any) -> None:
     """Keep devices for pins from some namespaces."""
@@ -91,7 +94,7 @@ def reserve(names: set[str], **flags: Any) -> None:
 
 @click.command()
 @named_devices.argument
-@_for_namespaces("Only from this namespace. Repeatable.", required=False)
+@for_namespaces("Only from this namespace. Repeatable.", required=False)
 @options.cluster
 def release(names: set[str], **flags: Any) -> None:
     """End the reservation of devices."""
@@ -124,12 +127,9 @@ class _Cluster:
             click.echo(f"{target} {'' if has_changed else 'already '}{done}")
 
     def lacks_namespace(self, name: str) -> bool:
-        """Not if the user may not look."""
-        try:
-            self._kube.get(f"/api/v1/namespaces/{name}")
-        except ApiError as error:
-            return error.status == 404
-        return False
+        from gpupin_cli.installed import lacks_namespace
+
+        return lacks_namespace(self._kube, name)
 
     def tell_side_effects(self) -> None:
         import msgspec

@@ -49,6 +49,15 @@ HOURS: output.Columns = {
     "UNMEASURED": lambda row: f"{row.unmeasured_hours:.2f}",
     "USE": _share_used,
 }
+BORROWED: output.Columns = {"BORROWED": lambda row: f"{row.borrowed_hours:.2f}"}
+RESERVATIONS: output.Columns = {
+    "RESERVATION": lambda row: row.name,
+    "RESERVED": lambda row: f"{row.reserved_hours:.2f}",
+    "OWNERS": lambda row: f"{row.owner_hours:.2f}",
+    "BORROWED": lambda row: f"{row.borrowed_hours:.2f}",
+    "OTHERS": lambda row: f"{row.other_hours:.2f}",
+    "UNUSED": lambda row: f"{row.unused_hours:.2f}",
+}
 
 
 @click.command()
@@ -91,9 +100,14 @@ def usage(since: str, until: str | None, by: str, **flags: Any) -> None:
     elif rows:
         click.echo(f"GPU-hours {period}:", err=True)
         names = {label.upper(): read for label, read in _names(report.by).items()}
-        output.print_table(rows, {**names, **({} if by == By.NAMESPACE else HOLDER), **HOURS})
+        holder = {} if by == By.NAMESPACE else HOLDER
+        borrowed = BORROWED if any(row.borrowed_hours for row in rows) else {}
+        output.print_table(rows, {**names, **holder, **HOURS, **borrowed})
     else:
         click.echo(f"No usage is recorded {period}.", err=True)
+    if report.reservations and not only and flags["output"] != "csv":
+        click.echo()
+        output.print_table(report.reservations, RESERVATIONS)
     for text in report.notes:
         output.note(text)
 
@@ -110,6 +124,7 @@ def _csv_columns(report: "UsageReport") -> output.Columns:
         "since": lambda row: timestamp(report.since),
         "until": lambda row: timestamp(report.until),
         "gap_hours": lambda row: round(report.gap_seconds / HOUR, 4),
+        "borrowed_hours": lambda row: row.borrowed_hours,
     }
 
 

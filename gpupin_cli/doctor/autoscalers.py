@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from gpupin.settings import Routing
 from gpupin.sources.objects.nodes import NODES
-from gpupin_cli.doctor.result import Result, ok, some_of, warn
+from gpupin.text import some_of
+from gpupin_cli.doctor.result import Result, ok, warn
 from gpupin_cli.snapshot import Snapshot
 
 CLUSTER_AUTOSCALER, KARPENTER = "Cluster Autoscaler", "Karpenter"
@@ -49,7 +50,10 @@ def _removable(snapshot: Snapshot, autoscaler: str, nodes: set[str]) -> Iterator
         found = snapshot.kube.find(f"{NODES}/{name}") or {"metadata": {}}
         return bool((found["metadata"].get("annotations") or {}).get(annotation) == "true")
 
-    in_use = (s.node.name for s in snapshot.view.states() if s.outside_use or s.node.reserved)
+    reserved = snapshot.ledger.directory.reserved_nodes
+    in_use = (
+        s.node.name for s in snapshot.view.states() if s.outside_use or s.node.name in reserved
+    )
     if removable := [name for name in in_use if name in nodes and not is_kept(name)]:
         yield warn(
             f"{autoscaler} sees neither reservations nor outside use, and may remove these nodes "

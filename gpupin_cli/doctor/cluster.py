@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from gpupin.model.formats import keys
 from gpupin.settings import Pins
+from gpupin.text import some_of
 from gpupin_cli.doctor.platforms import gpu_nodes
-from gpupin_cli.doctor.result import Result, fail, ok, some_of, warn
+from gpupin_cli.doctor.result import Result, fail, ok, warn
 from gpupin_cli.snapshot import Snapshot
 
 OLDEST = (1, 30)

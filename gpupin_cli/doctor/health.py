@@ -7,8 +7,8 @@ from gpupin.model.cluster.nodes import Node
 from gpupin.model.formats import uuids
 from gpupin.model.reports.findings import UnhealthyGpu, unhealthy_gpus
 from gpupin.model.state.ledger import Ledger
-from gpupin.text import quoted
-from gpupin_cli.doctor.result import Result, fail, ok, some_of, warn
+from gpupin.text import quoted, some_of
+from gpupin_cli.doctor.result import Result, fail, ok, warn
 from gpupin_cli.snapshot import Snapshot
 
 

@@ -9,9 +9,10 @@ from gpupin.model.formats import keys
 from gpupin.settings import Injection, Pins
 from gpupin.sources import dra
 from gpupin.sources.kube.client import Json, Kube
+from gpupin.text import some_of
 from gpupin_cli.doctor.pins import pins_of
 from gpupin_cli.doctor.platforms import gpu_nodes, is_stock_gke, runs_bottlerocket
-from gpupin_cli.doctor.result import Result, fail, ok, some_of, warn
+from gpupin_cli.doctor.result import Result, fail, ok, warn
 from gpupin_cli.snapshot import Snapshot
 from webhook.edits.injection import CDI_RUNTIME_CLASS
 

@@ -7,14 +7,16 @@ from gpupin.errors import ApiError
 from gpupin.model.allocate import allocate
 from gpupin.model.allocate.assignment import Assignment
 from gpupin.model.allocate.availability import why_not_pinnable
+from gpupin.model.cluster.pods import new_pod
+from gpupin.model.cluster.requests import Demand
 from gpupin.model.formats import keys
 from gpupin.settings import Routing
 from gpupin.sources.kube.client import Json
 from gpupin.sources.kube.watch import Table
 from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod, pods_in
-from gpupin.text import quoted
+from gpupin.text import quoted, some_of
 from gpupin_cli.doctor.admission import Judge
-from gpupin_cli.doctor.result import Result, fail, ok, some_of, warn
+from gpupin_cli.doctor.result import Result, fail, ok, warn
 from gpupin_cli.snapshot import Snapshot
 from webhook.admission import Mode
 
@@ -89,7 +91,7 @@ def dry_run(snapshot: Snapshot) -> Iterator[Result]:
         for node in directory.nodes.values()
         for device in node.devices.values()
         if directory.pinnable_on(device.uuid) == [node]
-        and not why_not_pinnable(node, device, namespace)
+        and not why_not_pinnable(node, device, new_pod(Demand(), namespace=namespace))
     )
     uuid = next(pinnable, None)
     if uuid is None:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from certs.managed import WEBHOOK_CONFIGURATIONS
 from gpupin.model.formats import keys
 from gpupin.sources.objects.pods import PODS, UNFINISHED
-from gpupin_cli.doctor.result import Result, fail, ok, some_of, warn
+from gpupin.text import some_of
+from gpupin_cli.doctor.result import Result, fail, ok, warn
 from gpupin_cli.relay.nodes import KEEPER_LABELS, is_ready
 from gpupin_cli.schedulers import never_scheduled_because
 from gpupin_cli.snapshot import Snapshot

@@ -6,8 +6,8 @@ from gpupin.model.formats.period import timestamp
 from gpupin.model.reports.jobs import suspected_pods
 from gpupin.model.reports.outside_use import OutsideUseRow, outside_use_rows
 from gpupin.settings import IdleSettings, Routing
-from gpupin.text import quoted
-from gpupin_cli.doctor.result import MAX_NAMES, Result, ok, some_of, warn
+from gpupin.text import MAX_NAMES, quoted, some_of
+from gpupin_cli.doctor.result import Result, ok, warn
 from gpupin_cli.options import settings
 from gpupin_cli.snapshot import Snapshot
 from webhook.admission import Mode

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gpupin.model.reports.findings import Trouble, findings_of_waiting_pods, findings_on
-from gpupin_cli.doctor.result import Result, fail, ok, some_of
+from gpupin.text import some_of
+from gpupin_cli.doctor.result import Result, fail, ok
 from gpupin_cli.snapshot import Snapshot
 
 REMEDIES = {

@@ -8,7 +8,8 @@ from gpupin.settings import Routing
 from gpupin.sources.kube.client import Json
 from gpupin.sources.kube.watch import Table
 from gpupin.sources.objects.quotas import QUOTAS, WireQuota
-from gpupin_cli.doctor.result import Result, ok, some_of, warn
+from gpupin.text import some_of
+from gpupin_cli.doctor.result import Result, ok, warn
 from gpupin_cli.explain.placement import PRIORITY_CLASSES
 from gpupin_cli.snapshot import Snapshot
 

@@ -8,8 +8,8 @@ from gpupin.model.state.ledger import Ledger
 from gpupin.settings import Injection, Routing
 from gpupin.sources.kube.watch import Table
 from gpupin.sources.objects.quotas import QUOTAS, REQUESTS, WireQuota
-from gpupin.text import printable
-from gpupin_cli.doctor.result import Result, ok, some_of, warn
+from gpupin.text import printable, some_of
+from gpupin_cli.doctor.result import Result, ok, warn
 from gpupin_cli.snapshot import Snapshot
 from webhook.admission import Mode
 

@@ -1,10 +1,6 @@
 """What a check finds."""
 
-from collections.abc import Collection
-
 from gpupin.model.reports.view import Row
-
-MAX_NAMES = 5
 
 
 class Result(Row):
@@ -23,8 +19,3 @@ def warn(finding: str, remedy: str) -> Result:
 
 def fail(finding: str, remedy: str) -> Result:
     return Result(level="fail", finding=finding, remedy=remedy)
-
-
-def some_of(names: Collection[str]) -> str:
-    rest = len(names) - MAX_NAMES
-    return ", ".join(sorted(names)[:MAX_NAMES]) + (f" and {rest} more" if rest > 0 else "")

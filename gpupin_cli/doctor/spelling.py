@@ -11,8 +11,8 @@ from gpupin.sources.kube.nesting import decode
 from gpupin.sources.objects.nodes import NODES
 from gpupin.sources.objects.pods import PODS, UNFINISHED
 from gpupin.sources.objects.workloads import Workload
-from gpupin.text import quoted
-from gpupin_cli.doctor.result import Result, some_of, warn
+from gpupin.text import quoted, some_of
+from gpupin_cli.doctor.result import Result, warn
 from gpupin_cli.snapshot import Snapshot
 from webhook.spelling import NAMESPACE_LABELS, PREFIX, misplaced, namespace_typos, pod_typos
 

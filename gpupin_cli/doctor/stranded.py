@@ -6,8 +6,9 @@ from gpupin.model.allocate.availability import free_replicas, requestable
 from gpupin.model.allocate.kubelet import is_closed
 from gpupin.model.formats import keys
 from gpupin.model.state.node_state import NodeState
+from gpupin.text import some_of
 from gpupin_cli.doctor.platforms import gpu_nodes
-from gpupin_cli.doctor.result import Result, ok, some_of, warn
+from gpupin_cli.doctor.result import Result, ok, warn
 from gpupin_cli.snapshot import Snapshot
 
 # A desktop takes 100 to 500 MiB. More than this is likely a loaded model that waits for work.

@@ -8,8 +8,9 @@ from gpupin.model.state.node_state import ResourceState
 from gpupin.settings import Mixing, Routing
 from gpupin.sources.objects.selection import ruled_out_by
 from gpupin.sources.objects.workloads import Workload
+from gpupin.text import some_of
 from gpupin_cli.doctor.pins import Pin, pins_of
-from gpupin_cli.doctor.result import Result, some_of, warn
+from gpupin_cli.doctor.result import Result, warn
 from gpupin_cli.snapshot import Snapshot
 from webhook.admission import Mode
 from webhook.workloads import self_blocking_warnings

@@ -26,7 +26,7 @@ def _candidates(state: NodeState, pod: Pod, refusal: Refusal) -> Iterator[Pod]:
                 yield from (other for other, _ in found.unlocated_pods)
         case Code.CLOSED:
             yield from (p for found in requested for device in found.devices for p in device.pins)
-        case Code.TOO_FEW:
+        case Code.TOO_FEW | Reason.RESERVED if refusal.device is None:
             # If the node is too small for the pod, nobody's leaving would help.
             wanted = dict(demand.limits)
             if all(found.resource.total >= wanted[found.resource.name] for found in requested):

@@ -14,6 +14,7 @@ from gpupin.sources.kube.meta import Object
 from gpupin.sources.objects.manifests import pod_of
 from gpupin.sources.objects.pods import WirePod
 from gpupin.text import quoted
+from gpupin_cli.explain import reservations
 from gpupin_cli.explain.failure import Failure, failure_at_node
 from gpupin_cli.explain.node_fit import NodeFit
 from gpupin_cli.explain.placement import Forecast, Forecaster, without_node_constraints
@@ -56,6 +57,7 @@ class Explanation(Row):
     evicts_nobody: str | None  # why not, where pods of lower priority are in its way
     evicting_on: list[str]  # the nodes on which room is being made for it
     pods: dict[str, str | None]  # those that a workload has now, with the node of each
+    reservations: list[str]  # what each GPUReservation that bears on it means for it
 
 
 class Explainer:
@@ -127,6 +129,11 @@ class Explainer:
             evicts_nobody=preemption.why_not,
             evicting_on=forecast.evicting_on,
             pods={each.name: each.node for each in own_pods},
+            reservations=list(
+                reservations.of_placed_pod(self._ledger, known or pod)
+                if node
+                else reservations.of_waiting_pod(self._ledger, pod, fits)
+            ),
         )
 
     def _admission(

@@ -26,6 +26,7 @@ class NodeFit(NamedTuple):
     devices: dict[str, list[str]] | None = None  # by container, as far as they are sure
     in_the_way: Sequence[Pod] = ()
     risk: str | None = None  # what the extender would refuse the node for, if it were asked
+    borrows_from: tuple[str, ...] = ()
 
 
 def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -> NodeFit:
@@ -53,6 +54,7 @@ def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -
         left_to_scheduler=bool(outcome.left_to_scheduler),
         devices=devices or None,
         risk=ignored.summary if isinstance(ignored, Refusal) else None,
+        borrows_from=outcome.borrowed_from,
     )
 
 

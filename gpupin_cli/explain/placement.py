@@ -17,19 +17,19 @@ from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats import keys
 from gpupin.model.state.node_state import NodeState
 from gpupin.sources.kube.client import Json
-from gpupin.sources.objects.pods import WirePod
-from gpupin.sources.objects.scheduler_filters import Amounts
+from gpupin.sources.objects.pods import Amounts, WirePod
 from gpupin.text import quoted
 from gpupin_cli.explain.claim_fit import claims_misfit
 from gpupin_cli.explain.node_fit import NodeFit, node_fit
 from gpupin_cli.explain.node_size import NodeSizes
-from gpupin_cli.explain.preemption import Preemption, forecast_preemption
+from gpupin_cli.explain.preemption import Preemption, ReadOnlyChecks, forecast_preemption
 from gpupin_cli.schedulers import is_scheduler_down, never_scheduled_because
 from gpupin_cli.snapshot import Snapshot
 from webhook.admission import DEFAULT_SCHEDULER, Namespace
 from webhook.edits.manifest import node_terms
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+ONLY_GPUS = "A reservation keeps GPUs, and no CPU or memory. Ask for less, or wait."
 NO_PRIORITIES = "you may not list priority classes, so 0 is assumed"
 # A scheduler that runs gives a pod a node, or a reason, within seconds.
 UNTRIED_SECONDS = 60
@@ -58,7 +58,8 @@ class Forecaster:
             pod = replace(
                 pod, priority=found.get("value", 0), may_preempt=may_preempt, traits=traits
             )
-        return replace(pod, namespace=namespace)
+        pod = replace(pod, namespace=namespace)
+        return pod if pod.node else pod.if_bound_at(self._snapshot.view.now)
 
     def forecast(self, written: Json, admitted: Json, namespace: Namespace) -> Forecast:
         """`admitted` is `written` after the webhook's changes."""
@@ -77,6 +78,9 @@ class Forecaster:
             self._ledger, pod, () if pod.bypasses_extender else namespace.quotas
         )
 
+        own_nodes = self._ledger.directory.nodes_reserved_for(pod.namespace)
+        checks = ReadOnlyChecks(snapshot, pod, admitted)
+
         def fit(state: NodeState) -> NodeFit:
             if over_quota:
                 return NodeFit(f"has {over_quota.summary}", over_quota.remedy)
@@ -86,6 +90,13 @@ class Forecaster:
                 return NodeFit(found.reason or f"has the GPUs, but {lacking}")
             if found.reason:
                 return found
+            if state.node.name in own_nodes and (
+                obstacle := checks.obstacle(state.node.name, (), ())
+            ):
+                others = [p for p in self._ledger.pods_on(state.node.name) if p.uid != pod.uid]
+                return NodeFit(
+                    f"has the reserved GPUs, but {obstacle}", ONLY_GPUS, in_the_way=others
+                )
             return NodeFit("has the GPUs, but the pod is blocked") if blocked else found
 
         asked = msgspec.convert(written, WirePod).demand(self._ledger.directory.is_gpu_resource)

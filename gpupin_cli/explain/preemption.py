@@ -8,6 +8,7 @@ from gpupin.errors import ApiError
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.reports.pauses import why_paused
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.eviction_reasons import Victim
 from gpupin.model.waiting.victims import Budget, Victims, cost
 from gpupin.sources.kube.client import Json
 from gpupin_cli.snapshot import Snapshot
@@ -37,7 +38,7 @@ def forecast_preemption(
     if pause and now < pause.until:
         return Preemption(why_not=why_paused(ledger, pause, snapshot.view.may_see))
 
-    checks, candidates = _ReadOnlyChecks(snapshot, pod, manifest), Candidates(ledger)
+    checks, candidates = ReadOnlyChecks(snapshot, pod, manifest), Candidates(ledger)
     proposed = {
         node: Proposal(None) for node in nodes if _scheduler_sees_victims(ledger, pod, node)
     }
@@ -74,7 +75,7 @@ def _scheduler_sees_victims(ledger: Ledger, pod: Pod, node: str) -> bool:
     )
 
 
-class _ReadOnlyChecks(Checks):
+class ReadOnlyChecks(Checks):
     """With the user's rights, for a pod that need not exist, and with no dry run of an eviction."""
 
     def __init__(self, snapshot: Snapshot, pod: Pod, manifest: Json) -> None:
@@ -103,8 +104,8 @@ class _ReadOnlyChecks(Checks):
                 raise
             self.is_complete = False
 
-    def _try_eviction(self, victim: Pod) -> bool:
-        return False
+    def _try_eviction(self, victim: Victim) -> int | None:
+        return None
 
     @cached_property
     def _volumes(self) -> list[Json | None]:

@@ -24,6 +24,7 @@ class _Rank(IntEnum):
     MAY_BE_IN_USE = auto()
     CLOSED = auto()  # it is about to be hidden, but this pod was bound before that
     WINDING_DOWN = auto()  # it is refused if its last pod turns out to have left a process there
+    RESERVED = auto()  # it is not refused, since that would fail a workload's pods for ever
     PREFERRED_BY_ANOTHER = auto()
     REFUSED = auto()
     IN_USE = auto()
@@ -46,6 +47,12 @@ def shortlist(
             return _Rank.REFUSED
         if promise and not promise.is_next:
             return _Rank.REFUSED if promise.binding else _Rank.PREFERRED_BY_ANOTHER
+        if (
+            not promise
+            and fence.is_reserved_against(replica, pod)
+            and not (pod and pod.has_limit_for(replica))
+        ):
+            return _Rank.RESERVED
         if fence.is_winding_down(replica) and not (promise and promise.binding):
             return _Rank.WINDING_DOWN
         if promise and (promise.binding or not fence.is_closed(replica)):

@@ -2,15 +2,19 @@
 
 import logging
 import time
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
+from gpupin.model.cluster.directory import Directory
+from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.resource_names import ResourceNames
 from gpupin.model.formats import keys, stored_assignment
 from gpupin.model.formats.relay_status import unknown_mode
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.watch import Table, Watch
+from gpupin.sources.objects import reservations
 from gpupin.sources.objects.nodes import NODES, WireNode
 from gpupin.sources.objects.pods import PODS, UNFINISHED, Status, WirePod
 from node_agent.relay.fence import Fence
@@ -43,6 +47,7 @@ def bound_pod(pod: WirePod, *, admitted: bool) -> BoundPod:
         limits_are_for_pins=not demand.requested,
         admitted=admitted,
         assigned=stored_assignment.decode(pod.annotations.get(stored_assignment.ANNOTATION)),
+        borrowed_from=pod.borrowed_from,
     )
 
 
@@ -55,6 +60,7 @@ class Cluster:
         self._annotation: str | None = None
         self._agent_ips: dict[str, str] = {}
         self._loaded: set[str] = set()
+        self._directory = Directory(self._node_changed)  # two watches change it, so under the lock
         its_node = {"fieldSelector": f"metadata.name={node_name}"}
         its_pods = {"fieldSelector": f"spec.nodeName={node_name},{UNFINISHED}"}
         nodes = Table(NODES, WireNode, self._put_node, lambda name: None, tuple, its_node)
@@ -63,13 +69,15 @@ class Cluster:
             Watch(kube, nodes),
             Watch(kube, pods, on_event=lambda: self._loaded.add(PODS)),
         ]
+        # The relay must start without them too. The extender waits for it to hide what it should.
+        self._reservations = Watch(kube, self._reservations_table(), optional=True)
 
     def start(self) -> None:
-        for watch in self._watches:
+        for watch in (self._reservations, *self._watches):
             watch.start()
 
     def stop(self) -> None:
-        for watch in self._watches:
+        for watch in (self._reservations, *self._watches):
             watch.stop()
 
     def not_loaded(self) -> str | None:
@@ -108,9 +116,21 @@ class Cluster:
         self.gpus_must_be_left_alone = keys.gpus_must_be_left_alone(node.labels)
         with self._shared.edit() as fence:
             fence.wanted_mode = keys.FENCE_MODE if problem else mode
-            fence.put_node(node.to_model())
+            self._directory.put_node(node.to_model())
             self._annotation = node.annotations.get(keys.RELAY_STATUS)
         self._loaded.add(NODES)
+
+    def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
+        with self._shared.edit() as fence:
+            fence.put_node(new or Node(name))
+
+    def _reservations_table(self) -> Table[reservations.WireReservation]:
+        def put(name: str, found: reservations.WireReservation | None = None) -> None:
+            with self._shared.edit():
+                self._directory.put_reservation(name, found.to_model() if found else None)
+
+        table = reservations.table(self._directory)
+        return replace(table, put=lambda found: put(found.key, found), drop=put)
 
     def _put_pod(self, pod: NodePod) -> None:
         # Only from gpupin's namespace: anyone may put these labels on a pod of their own.

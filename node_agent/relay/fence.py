@@ -151,6 +151,15 @@ class Fence:
     def is_closed(self, replica: Replica) -> bool:
         return replica.uuid in self._closed
 
+    def is_reserved_against(self, replica: Replica, pod: BoundPod | None) -> bool:
+        """Whether it is reserved for others. A pod that is not known may be anybody's."""
+        reserved = self._node.reservation_of(
+            self._node.devices.get(replica.uuid) or Device(replica.uuid)
+        )
+        if reserved is None or reserved.pins_only:  # those are hidden
+            return False
+        return not pod or not (reserved.is_for(pod.namespace) or reserved.name in pod.borrowed_from)
+
     def is_winding_down(self, replica: Replica) -> bool:
         """Whether its last pod's processes may still be on it. Replicas are shared in any case."""
         return not replica.is_time_sliced and replica.uuid in self.outside_use.winding_down
@@ -208,7 +217,7 @@ class Fence:
             )
 
         described = tuple(describe(*device) for device in sorted(devices.items()))
-        return RelayStatus(mode=self.mode, devices=described)
+        return RelayStatus(mode=self.mode, devices=described, reservations=True)
 
     def memory(self) -> Memory:
         return Memory(

@@ -38,6 +38,11 @@ class BoundPod(Struct, frozen=True):
     limits_are_for_pins: bool = False  # only containers that pin have a limit
     admitted: bool = False
     assigned: StoredAssignment | None = None
+    borrowed_from: tuple[str, ...] = ()
+
+    @property
+    def namespace(self) -> str:
+        return self.ref.partition("/")[0]
 
     def has_limit_for(self, replica: Replica) -> bool:
         """Whether it pins the device, and its limit is sure to be meant for that."""

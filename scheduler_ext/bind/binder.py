@@ -9,10 +9,10 @@ from gpupin.clock import Clock
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model.allocate.booking import book
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.formats import stored_assignment
-from gpupin.model.formats.stored_assignment import StoredAssignment
+from gpupin.model.formats import keys, stored_assignment
 from gpupin.model.state.ledger import Ledger
 from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.kube.events import record_event
 from gpupin.sources.objects.pods import WirePod, pods_in
 from gpupin.sources.tables import to_model
 from scheduler_ext.bind.catch_up import CatchUp
@@ -31,14 +31,16 @@ class Binding(NamedTuple):
     node: str
     term: int | None
 
-    def manifest(self, devices: StoredAssignment | None) -> Json:
+    def manifest(self, booked: Pod) -> Json:
         """The API server copies a Binding's annotations to the pod."""
         # With the UID, a new pod under the same name is not bound in this one's place.
         metadata: Json = {"name": self.pod.name, "uid": self.pod.uid, "annotations": {}}
         if self.term:
             metadata["annotations"][TERM_ANNOTATION] = str(self.term)
-        if devices:
-            metadata["annotations"][stored_assignment.ANNOTATION] = devices.encode()
+        if booked.assigned:
+            metadata["annotations"][stored_assignment.ANNOTATION] = booked.assigned.encode()
+        if booked.borrowed_from:
+            metadata["annotations"][keys.BORROWED] = ",".join(booked.borrowed_from)
         return {"metadata": metadata, "target": {"name": self.node}}
 
 
@@ -99,6 +101,20 @@ class Binder:
                 self._ledger.unbook(pod.uid)
             raise
         self._unconfirmed.pop(pod.uid, None)
+        self._tell_if_borrower(self._ledger.placed_pod(pod.uid) or pod)
+
+    def _tell_if_borrower(self, pod: Pod) -> None:
+        if not pod.borrowed_from:
+            return
+        seconds = min(pod.grace_seconds, self._ledger.settings.max_grace_seconds)
+        message = (
+            f"This pod borrows from reservation {', '.join(pod.borrowed_from)}. When an owner "
+            f"needs its GPUs it is evicted, with no notice and {seconds} s to end."
+        )
+        try:
+            record_event(self._kube, pod, "Borrowing", message, subject=None, kind="Normal")
+        except ApiError as error:
+            log.warning("cannot record an event: %s", error)
 
     def _abandon(self, uid: str) -> None:
         """Give up the pod's unconfirmed Binding, if it has one, and free its devices."""
@@ -110,7 +126,7 @@ class Binder:
         pod, sent_at = binding.pod, self._clock.monotonic()
         path = f"{pods_in(pod.namespace)}/{pod.name}/binding"
         query = {"timeout": f"{CALL_TIMEOUT_SECONDS}s"}  # the API server gives up when we do
-        manifest = binding.manifest((self._ledger.placed_pod(pod.uid) or pod).assigned)
+        manifest = binding.manifest(self._ledger.placed_pod(pod.uid) or pod)
         try:
             self._kube.create(path, manifest, query, CALL_TIMEOUT_SECONDS)
             self.catch_up.bound(pod.uid, sent_at)

@@ -46,10 +46,13 @@ class CatchUp:
     def before_resend(self, node: str, term: int | None) -> bool:
         """Whether a Binding of that term may be sent again. This starts no new term, since no
         scheduler has asked for the resend."""
-        if not self._term.is_running(term):
+        if not self.is_running(term):
             return False
         self._wait_for_pods_on(node)
         return True
+
+    def is_running(self, term: int | None) -> bool:
+        return self._term.is_running(term)
 
     def bound(self, uid: str, sent_at: float) -> None:
         """Note that a Binding has succeeded."""

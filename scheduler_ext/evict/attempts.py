@@ -25,6 +25,7 @@ class Attempts:
 
     started_at: float
     next_at: float
+    tried_at: float = -math.inf
     # The nodes of the last filter call. The scheduler's own filters pass the pod on all of them.
     offered: frozenset[str] = frozenset()
     offered_at: float = -math.inf
@@ -58,7 +59,11 @@ class Attempts:
     def delay(self, now: float) -> None:
         """The longer the pod has waited, the later the next attempt."""
         delay = (now - self.started_at) / 2
+        self.tried_at = now
         self.next_at = now + min(max(delay, MIN_RETRY_SECONDS), MAX_RETRY_SECONDS)
+
+    def hurry(self) -> None:
+        self.next_at = min(self.next_at, self.tried_at + MIN_RETRY_SECONDS)
 
 
 class AttemptsByPod(dict[str, Attempts]):

@@ -5,9 +5,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gpupin.background import paced
+from gpupin.model.allocate.booking import allocate_on
+from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.requests import Demand
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.eviction_reasons import Victim
 from gpupin.model.waiting.victims import Cost, Victims, choose_victims, cost, devices_after
 from gpupin.skipped import skipping
 
@@ -34,11 +37,17 @@ class Candidates:
         # The nodes that were of no help, for each kind of pod; the least recently used kind first.
         self._hopeless: dict[tuple[Demand, int, str, bool], set[str]] = {}
         self._forgotten_at = -math.inf
+        self._owners_with_news: set[str] = set()
         ledger.on_change(self._invalidate)
 
     def lowest_priority(self) -> float:
         self._refresh()
         return min((each.lowest_priority for each in self._summaries.values()), default=math.inf)
+
+    def owners_with_news(self) -> set[str]:
+        """The namespaces with a reservation on a node that has changed since the last call."""
+        found, self._owners_with_news = self._owners_with_news, set()
+        return found
 
     def with_hidden_pins(self) -> set[str]:
         self._refresh()
@@ -55,18 +64,26 @@ class Candidates:
         return [name for name, each in usable if each.may_have_room or pod.demand.pins]
 
     def to_evict_on(self, pod: Pod, nodes: Collection[str]) -> list[tuple[Cost, str]]:
-        """Those of the nodes that have a pod of lower priority, each with the least it can cost."""
-        found = (each for each in self._usable_by(pod) if each[0] in nodes)
-        return [(s.cheapest_victim, name) for name, s in found if s.lowest_priority < pod.priority]
+        """Those of the nodes that may have a victim, each with the least that it can cost."""
+        own = self._ledger.directory.nodes_reserved_for(pod.namespace)
+        return [
+            (cost(()) if name in own else summary.cheapest_victim, name)
+            for name, summary in self._usable_by(pod)
+            if name in nodes and (name in own or summary.lowest_priority < pod.priority)
+        ]
 
     def victims(self, pod: Pod, node: str, now: float, *, may_evict: bool) -> Victims | None:
         """As `choose_victims`, but it remembers a node that is of no help until that changes."""
-        hopeless = self._hopeless_for(pod, may_evict, now)
+        reserved = self._ledger.directory.reserved_nodes.get(node)
+        is_favoured = reserved is not None and reserved.may_favour(pod)
+        hopeless = set() if is_favoured else self._hopeless_for(pod, may_evict, now)
         if node in hopeless:
             return None
         with self._ledger.lock, skipping("nodes", node):
             if may_evict:
                 victims = choose_victims(self._ledger, pod, node, now)
+            elif is_favoured and not isinstance(allocate_on(self._ledger, pod, node, now), Refusal):
+                victims = ()  # perhaps as a borrower
             else:
                 victims = None if devices_after(self._ledger, pod, node, (), now) is None else ()
             # With a hold there, the answer would also depend on the pod's place in line.
@@ -95,6 +112,8 @@ class Candidates:
     def _invalidate(self, node: str) -> None:
         self._changed_nodes.pop(node, None)
         self._changed_nodes[node] = None
+        if reserved := self._ledger.directory.reserved_nodes.get(node):
+            self._owners_with_news.update(*(each.namespaces for each in reserved.reservations))
         for nodes in self._hopeless.values():
             nodes.discard(node)
 
@@ -109,7 +128,7 @@ class Candidates:
                 capacity = sum(offer.capacity for offer in node.offers.values())
                 self._summaries[name] = _Summary(
                     lowest_priority=min((pod.priority for pod in pods), default=math.inf),
-                    cheapest_victim=min((cost([pod]) for pod in pods), default=cost(())),
+                    cheapest_victim=min((cost([Victim.of(pod)]) for pod in pods), default=cost(())),
                     may_have_room=requested < capacity or any(pod.ends_at for pod in pods),
                     hides_pins=any(map(self.is_hidden, pods)),
                 )

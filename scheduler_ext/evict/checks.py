@@ -12,32 +12,17 @@ from gpupin.errors import ApiError, GpupinError
 from gpupin.model.cluster.pods import Pod, Size, total_size
 from gpupin.model.formats import keys
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.eviction_reasons import Victim
 from gpupin.model.waiting.victims import Budget, Victims
 from gpupin.sources.kube.client import Json, Kube
 from gpupin.sources.objects import scheduler_filters as filters
 from gpupin.sources.objects.budgets import disruption_budgets
 from gpupin.sources.objects.nodes import NODES, WireNode
-from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod, pods_in, size_of
+from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod, size_of
 from gpupin.sources.tables import to_model
-from scheduler_ext.bind.term import TERM_ANNOTATION
+from scheduler_ext.evict.evictions import REFUSED_BY_A_BUDGET, TIMEOUT_SECONDS, evict, path_of
 
 log = logging.getLogger(__name__)
-
-TIMEOUT_SECONDS = 4
-
-
-def evict(kube: Kube, victim: Pod, term: int | None, *, dry_run: bool = False) -> None:
-    """The API server checks the pod's disruption budget, and gives it its grace period."""
-    annotations = {TERM_ANNOTATION: str(term)} if term else {}
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": victim.name, "annotations": annotations},
-        # With the UID, a new pod under the same name is not evicted in this one's place.
-        "deleteOptions": {"preconditions": {"uid": victim.uid}},
-    }
-    path = f"{pods_in(victim.namespace)}/{victim.name}/eviction"
-    kube.create(path, eviction, {"dryRun": "All"} if dry_run else None, TIMEOUT_SECONDS)
 
 
 class Checks:
@@ -72,7 +57,7 @@ class Checks:
     def obstacle(self, node: str, gone: Collection[str], arriving: Sequence[Pod]) -> str | None:
         """What would stop the pod there, once those pods have gone and these have come."""
         staying = [found for uid, found in self._manifests_on(node).items() if uid not in gone]
-        staying += filter(None, (self._find(_path_of(each)) for each in arriving))
+        staying += filter(None, (self._find(path_of(each)) for each in arriving))
         is_gpu = self._ledger.directory.is_gpu_resource
         manifest, volumes = self._manifest, self._volumes
         return filters.why_filtered_out(manifest, self._node(node), staying, volumes, is_gpu)
@@ -85,7 +70,8 @@ class Checks:
         return Size(has.millicores - taken.millicores, has.bytes - taken.bytes)
 
     def may_clash_unchecked(self, node: str, uid: str) -> bool:
-        return filters.may_clash_unchecked(self._manifest, self._manifests_on(node)[uid])
+        other = self._manifests_on(node).get(uid)  # it may have just ended
+        return other is not None and filters.may_clash_unchecked(self._manifest, other)
 
     def budgets(self, node: str, victims: Victims) -> Iterator[Budget]:
         """All that protects any of these pods."""
@@ -98,9 +84,10 @@ class Checks:
             # With preemption off, the extender may neither evict nor list budgets.
             elif self._ledger.settings.preemption:
                 yield from self._budgets_in(victim.namespace, node)
-                if self._refuses_eviction(victim):
+                if status := self._refuses_eviction(victim):
                     cause = "a PodDisruptionBudget or an admission rule"
-                    yield Budget(frozenset([victim.uid]), 0, cause)
+                    by_budget = status in REFUSED_BY_A_BUDGET
+                    yield Budget(frozenset([victim.uid]), 0, cause, is_disruption_budget=by_budget)
 
     def _never_a_victim(self, victim: Pod, manifest: Json) -> str | None:
         if victim.namespace in self._exempt:
@@ -116,8 +103,8 @@ class Checks:
                 return "having a controller in a namespace where gpupin is off"
         return None
 
-    def _try_eviction(self, victim: Pod) -> bool:
-        """Whether a dry run is refused: by a budget (429), by several (500), or by a rule."""
+    def _try_eviction(self, victim: Victim) -> int | None:
+        """The status with which a dry run is refused, if it is."""
         try:
             evict(self._kube, victim, None, dry_run=True)
         except ApiError as error:
@@ -125,8 +112,8 @@ class Checks:
                 raise
             if error.status != 429:
                 log.warning("cannot evict %s: %s", victim.ref, error)
-            return True
-        return False
+            return error.status
+        return None
 
     def _list_budgets(self, namespace: str, node: str) -> list[Budget]:
         others = (plan for uid, plan in self._ledger.plans().plans.items() if uid != self._pod.uid)
@@ -142,7 +129,7 @@ class Checks:
 
     @cached_property
     def _manifest(self) -> Json:
-        return self._existing(_path_of(self._pod))
+        return self._existing(path_of(self._pod))
 
     @cached_property
     def _volumes(self) -> list[Json | None]:
@@ -163,7 +150,3 @@ class Checks:
         if (found := self._find(path)) is None:
             raise GpupinError(f"{path} has been deleted")
         return found
-
-
-def _path_of(pod: Pod) -> str:
-    return f"{pods_in(pod.namespace)}/{pod.name}"

@@ -6,7 +6,7 @@ the pod has about a minute to start once they have gone. If it does not, the pla
 A pod that only has to wait for others to end gets the same hold, and no plan.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,10 +15,10 @@ from gpupin.model.allocate.booking import allocate_on
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.pods import Pod, Size
 from gpupin.model.formats.period import MINUTE
-from gpupin.model.formats.plans import EvictionReason, Pause, Plan, Plans
+from gpupin.model.formats.plans import Pause, Plan, Plans
 from gpupin.model.state.holds import FRESH_SECONDS, HOLD_SECONDS, Hold
 from gpupin.model.state.ledger import Ledger
-from gpupin.model.waiting.victims import SOON_SECONDS, Victims, devices_after, ends_soon
+from gpupin.model.waiting.victims import SOON_SECONDS, devices_after, ends_soon
 from scheduler_ext.evict.attempts import Attempts, is_recent
 from scheduler_ext.evict.search import Option, Scope
 
@@ -58,6 +58,8 @@ def scope_for(
     nodes = attempts.offered.union(proposed)
     if not in_doubt:
         nodes = nodes.union(attempts.proposed, unseen if pod.demand.limits else ())
+        # Nor does it see one that is no lower in priority.
+        nodes |= ledger.directory.nodes_reserved_for(pod.namespace)
         nodes -= attempts.passed_over
     return Scope(nodes, attempts.offered, proposed, is_asked, in_doubt)
 
@@ -66,7 +68,7 @@ def hold_for(
     ledger: Ledger,
     pod: Pod,
     node: str,
-    victims: Victims,
+    victims: Iterable[Pod],
     since: float,
     now: float,
     room: Size | None = None,
@@ -91,7 +93,7 @@ def with_plan(ledger: Ledger, pod: Pod, option: Option, wait_until: float, now: 
     plan = Plan(
         node=option.node,
         victims=(*earlier.victims, *uids) if earlier else uids,
-        reason=EvictionReason.PRIORITY,
+        reason=max(option.victims, key=lambda victim: victim.rank).reason,
         made_at=now,
         wait_until=wait_until,
         by_scheduler=option.by_scheduler,
@@ -208,7 +210,7 @@ def _takes_long(ledger: Ledger, plan: Plan, now: float) -> bool:
     return plan.is_carried_out and any(at and at - now > SOON_SECONDS for at in ends)
 
 
-def _present(ledger: Ledger, plan: Plan) -> Victims:
+def _present(ledger: Ledger, plan: Plan) -> tuple[Pod, ...]:
     return tuple(filter(None, map(ledger.placed_pod, plan.victims)))
 
 

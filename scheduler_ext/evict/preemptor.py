@@ -14,8 +14,9 @@ from gpupin.clock import Clock
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.formats.plans import Plan
+from gpupin.model.formats.plans import EvictionReason, Plan
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.eviction_reasons import Victim, as_victim
 from gpupin.model.waiting.victims import Victims, cost
 from gpupin.settings import EvictionSettings
 from gpupin.skipped import skipping
@@ -25,7 +26,9 @@ from scheduler_ext.bind.catch_up import CatchUp
 from scheduler_ext.evict import plans
 from scheduler_ext.evict.attempts import Attempts, AttemptsByPod, Proposal, is_recent
 from scheduler_ext.evict.candidates import Candidates
-from scheduler_ext.evict.checks import Checks, evict
+from scheduler_ext.evict.checks import Checks
+from scheduler_ext.evict.evictions import end, require_current_reservations
+from scheduler_ext.evict.notices import Notices
 from scheduler_ext.evict.record import BRAKE, HAS_ROOM, Record
 from scheduler_ext.evict.search import Option, Scope, Search, WhyNot, needed_for_gpus
 from scheduler_ext.leadership import Leadership
@@ -56,6 +59,7 @@ class Preemptor:
         self._publish_holds = publish_holds
         self._candidates, self._store = Candidates(ledger), PlanStore(kube, ledger)
         self.record, self._turn = Record(kube, ledger), threading.Lock()
+        self._notices = Notices(ledger, self.record, settings.exempt_namespace)
 
     def filter_passed(self, pod: Pod, now: float) -> None:
         self._attempts.of(pod.uid, now).filter_passed(now)
@@ -98,7 +102,7 @@ class Preemptor:
         self._store.load()
         with self._ledger.lock:
             reviewed, failures = plans.review_plans(self._ledger, now)
-        self._store.save(reviewed)
+        self._store.save(self._notices.review(reviewed, now))
         for failure in failures:
             self._attempts.of(failure.pod.uid, now).forget_nodes()
             self.record.failed(failure)
@@ -109,12 +113,18 @@ class Preemptor:
     def _due(self, now: float) -> list[Pod]:
         """The first in line first."""
         ledger, lowest = self._ledger, self._candidates.lowest_priority()
+        owners, with_news = ledger.directory.owners(), self._candidates.owners_with_news()
 
         def is_due(pod: Pod) -> bool:
             # A pod is marked unschedulable only after the scheduler has looked for victims.
-            could_evict = ledger.settings.preemption and pod.unschedulable and pod.priority > lowest
-            has_work = could_evict or pod.uid in ledger.plans().plans
-            return has_work and self._attempts.of(pod.uid, now).next_at <= now
+            may_have_victims = pod.priority > lowest or pod.namespace in owners
+            could_evict = ledger.settings.preemption and pod.unschedulable and may_have_victims
+            if not (could_evict or pod.uid in ledger.plans().plans):
+                return False
+            attempts = self._attempts.of(pod.uid, now)
+            if pod.namespace in with_news:  # no call of the scheduler would tell of that
+                attempts.hurry()
+            return attempts.next_at <= now
 
         return sorted(filter(is_due, ledger.waiting_pods()), key=ledger.place_in_line, reverse=True)
 
@@ -220,7 +230,8 @@ class Preemptor:
         """Finish a plan that the scheduler, a former leader or a refused eviction has left."""
         ledger, checks = self._ledger, self._checks_for(pod)
         pods = checks.pods_on(plan.node)
-        left = tuple(uid for uid in plan.victims if uid in pods and not pods[uid].ends_at)
+        present = (pods[uid] for uid in plan.victims if uid in pods)
+        left = tuple(p.uid for p in present if not p.ends_at or as_victim(ledger, pod, p, now))
         if not left:
             self._evict(pod, plan, (), None)
             return
@@ -238,10 +249,12 @@ class Preemptor:
             plans.release(ledger, pod.uid, plan.node)
 
     def _evict(self, pod: Pod, plan: Plan, victims: Victims, term: int | None) -> None:
-        evicted: list[Pod] = []
+        if any(victim.reason is not EvictionReason.PRIORITY for victim in victims):
+            require_current_reservations(self._kube, self._ledger, pod, plan.node)
+        evicted: list[Victim] = []
         try:
             for victim in victims:
-                evict(self._kube, victim, term)
+                end(self._kube, self._catch_up, victim, term)
                 evicted.append(victim)
         except ApiError:
             self._catch_up.force_recheck()  # the cause may be that another extender has taken over

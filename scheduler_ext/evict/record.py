@@ -12,9 +12,12 @@ from prometheus_client.registry import Collector
 
 from gpupin.errors import ApiError
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.formats.plans import EvictionReason, Plan
+from gpupin.model.formats.period import timestamp
+from gpupin.model.formats.plans import EvictionReason, Notice, Plan
 from gpupin.model.reports.pauses import why_paused
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.eviction_reasons import Victim
+from gpupin.model.waiting.notices import Stranger
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.events import record_event
 from scheduler_ext.evict.plans import Failure
@@ -26,6 +29,11 @@ BRAKE = WhyNot("brake", "the cluster has had as many evictions as maxEvictionsPe
 HAS_ROOM = WhyNot("has-room", "a node has room for it, or will once its terminating pods have gone")
 # Something that an admin or the pod's author could change keeps the pod from preempting.
 _BLOCKED = ("protected", "filter", "brake")
+_WHOM = {
+    EvictionReason.BORROWED: "that had borrowed its reserved GPUs",
+    EvictionReason.RESERVED: "that were on its reserved GPUs",
+    EvictionReason.PRIORITY: "of lower priority",
+}
 
 
 class Record(Collector):
@@ -47,25 +55,35 @@ class Record(Collector):
         told = self._last_told.items()
         self._last_told = {uid: kind for uid, kind in told if self._ledger.waiting_pod(uid)}
 
-    def evicted(self, pod: Pod, plan: Plan, victims: Sequence[Pod]) -> None:
+    def evicted(self, pod: Pod, plan: Plan, victims: Sequence[Victim]) -> None:
         if not victims:
             return
         self._last_told.pop(pod.uid, None)
-        self._evictions[plan.reason] += len(victims)
+        self._evictions.update(victim.reason for victim in victims)
         who = "kube-scheduler evicts" if plan.by_scheduler else "evicted"
         names = ", ".join(victim.ref for victim in victims)
         log.info("%s %s from %s for %s (%s)", who, names, plan.node, pod.ref, plan.reason)
         for victim in () if plan.by_scheduler else victims:  # the scheduler tells its own victims
-            message = (
-                f"Preempted on node {plan.node} by pod {pod.uid}, which needs room there and has "
-                f"priority {pod.priority}. This pod has {victim.priority}."
-            )
+            message = f"Preempted on node {plan.node} by pod {pod.uid}, which {_why(pod, victim)}."
             self._tell(victim, "Preempted", message, "", "Normal")
+        whom = " or ".join(
+            _WHOM[reason] for reason in _WHOM if any(v.reason is reason for v in victims)
+        )
         message = (
-            f"Evicted {len(victims)} pod(s) of lower priority from node {plan.node}. "
+            f"Evicted {len(victims)} pod(s) {whom} from node {plan.node}. "
             "Their GPUs are kept for this pod while they end."
         )
         self._tell(pod, "Preempting", message, victims[0].uid, "Normal")
+
+    def notice(self, stranger: Stranger, notice: Notice) -> bool:
+        """Returns whether the pod has been told."""
+        pod, name, until = stranger.pod, stranger.reservation.name, timestamp(notice.until)
+        message = (
+            f"This pod is on a GPU of reservation {name}, which is for other namespaces. From "
+            f"{until} it is evicted if an owner needs that GPU. Save its work before then."
+        )
+        log.info("%s has notice until %s, for reservation %s", pod.ref, until, name)
+        return self._tell(pod, "GPUReserved", message, f"{name} {until}", "Warning")
 
     def nobody_evicted(self, pod: Pod, why: WhyNot) -> None:
         if self._last_told.get(pod.uid) == why.kind:
@@ -84,8 +102,22 @@ class Record(Collector):
         message = f"Nobody else is evicted for this pod for now: {cause}."
         self._tell(pod, "PreemptionFailed", message, str(pause.failures), "Warning")
 
-    def _tell(self, pod: Pod, reason: str, message: str, subject: str, kind: str) -> None:
+    def _tell(self, pod: Pod, reason: str, message: str, subject: str, kind: str) -> bool:
         try:
             record_event(self._kube, pod, reason, message, subject=subject, kind=kind)
         except ApiError as error:
             log.warning("cannot record an event: %s", error)
+            return False
+        return True
+
+
+def _why(pod: Pod, victim: Victim) -> str:
+    match victim.reason:
+        case EvictionReason.BORROWED:
+            return "owns the reserved GPU that this pod had borrowed"
+        case EvictionReason.RESERVED:
+            return "owns the reserved GPU that this pod was on. This pod's notice had run out"
+        case EvictionReason.PRIORITY:
+            return (
+                f"needs room there and has priority {pod.priority}. This pod has {victim.priority}"
+            )

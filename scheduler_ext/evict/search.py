@@ -16,11 +16,14 @@ from gpupin.model.allocate.booking import allocate_on
 from gpupin.model.allocate.holds import waiters_ahead_of
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.pods import Pod, Size
+from gpupin.model.formats.plans import EvictionReason
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.eviction_reasons import Victim, as_victim
 from gpupin.model.waiting.victims import (
     Budget,
     Cost,
     Victims,
+    by_importance,
     choose_victims,
     cost,
     devices_after,
@@ -72,11 +75,7 @@ class WhyNot(NamedTuple):
 
 
 NO_VICTIMS = WhyNot(
-    "no-victims", "no pods of lower priority would make room for it, of those whose GPUs are known"
-)
-
-COUNTED_TWICE = (
-    "is kept by kube-scheduler for another pod, until a pod that is slow to terminate has gone"
+    "no-victims", "no pods that it may evict would make room for it, of those whose GPUs are known"
 )
 
 Step = Callable[[], Option | None]
@@ -130,7 +129,8 @@ class Search:
         for node in paced([*filter(self._is_vouched, nodes), *others]):
             if self._candidates.victims(self._pod, node, self._now, may_evict=False) is None:
                 continue
-            if not self._unvouched_obstacle(node) and self._with_others_in_the_way(node, ()) == ():
+            is_usable = not (self._barred(node) or self._unchecked(node))
+            if is_usable and self._with_others_in_the_way(node, ()) == ():
                 return Option(node, ())
             self._unfit_though_free.add(node)
             if (checks := checks + 1) == MAX_NODES_CHECKED:
@@ -170,8 +170,10 @@ class Search:
             victims = self._choose(node, [])
         else:
             victims = self._candidates.victims(self._pod, node, self._now, may_evict=True)
-        # With no victims and no proposal, it is a free node that the pod cannot use.
-        if victims or (victims is not None and node in self._scope.proposed):
+        if victims is None:
+            return
+        # If nobody needs to go for GPUs, somebody may have to for CPU or memory.
+        if victims or node in self._scope.proposed or self._strangers_on(node):
             self._compared.add(node)
             self._push((False, cost(victims), node, False), partial(self._check, node, victims))
 
@@ -187,45 +189,59 @@ class Search:
             self.has_more = True
             return
         self.checked.add(node)
-        if self._has_lasting_nomination(node):
-            self._obstacles.append(_filtered_out(node, COUNTED_TWICE))
+        if cause := self._why_it_must_wait(node):
+            self._obstacles.append(_filtered_out(node, cause))
             return
-        own = self._unvouched_obstacle(node) or self._own_option(node, victims)
+        own = self._barred(node) or self._if_checkable(node, self._own_option(node, victims))
         for found in (own, self._schedulers_option(node)):
             if isinstance(found, WhyNot):
                 self._obstacles.append(found)
             elif found:
                 self._push(found.rank, partial(_as_it_is, found))
 
-    def _has_lasting_nomination(self, node: str) -> bool:
-        """Whether the scheduler has nominated a pod there whose victim may take long to end. Until
-        then it counts the GPUs of both, and so finds no room for this pod, whoever else goes."""
-        pod, plans = self._pod, self._ledger.plans().plans
+    def _why_it_must_wait(self, node: str) -> str | None:
+        """Why other pods that are bound for the node could make any plan there vain."""
+        pod, now = self._pod, self._now
         wanted = {name for name, _ in pod.demand.limits}
-        return any(
-            other.ends_at and not ends_soon(other, self._now)
-            for other in self._checks.pods_on(node).values()
-        ) and any(
-            # A plan is there before the pod's status shows the nomination.
-            other.nominated == node or (plan and plan.by_scheduler and plan.node == node)
-            for other in self._ledger.waiting_pods()
-            for plan in [plans.get(other.uid)]
-            if other.uid != pod.uid
-            and other.priority >= pod.priority
-            and not wanted.isdisjoint(name for name, _ in other.demand.limits)
+        rivals = (
+            p for p in self._nominated_on(node) if not wanted.isdisjoint(dict(p.demand.limits))
         )
+        # The scheduler counts the GPUs of both a nominated pod and its victim.
+        if any(rivals) and any(_lingers(p, now) for p in self._checks.pods_on(node).values()):
+            return "is kept by kube-scheduler for another pod, until a slow one has terminated"
+        state = self._ledger.state(node)
+        may_get_any_device = any(each.demand.requested for each in self._arriving_on(node))
+        if (
+            pod.demand.pins
+            and may_get_any_device
+            and not (state and state.node.follows_assignments)
+        ):
+            return "is about to start another pod, which its kubelet could give the pinned GPU"
+        return None
+
+    def _nominated_on(self, node: str) -> list[Pod]:
+        """The other pods that the scheduler keeps room for there, when it tries this one."""
+        pod, plans = self._pod, self._ledger.plans().plans
+        # A plan is there before the pod's status shows the nomination.
+        planned = {uid for uid, plan in plans.items() if plan.by_scheduler and plan.node == node}
+        there = (p for p in self._ledger.waiting_pods() if p.nominated == node or p.uid in planned)
+        return [other for other in there if other.uid != pod.uid and other.priority >= pod.priority]
 
     def _is_vouched(self, node: str) -> bool:
         return node in self._scope.offered or node in self._scope.proposed
 
-    def _unvouched_obstacle(self, node: str) -> WhyNot | None:
-        if self._is_vouched(node):
-            return None
-        if barred := self._checks.why_barred(node):
-            return _filtered_out(node, barred)
-        if unchecked := self._checks.cannot_check():
-            return _filtered_out(node, f"cannot be checked against the pod's {unchecked}")
-        return None
+    def _barred(self, node: str) -> WhyNot | None:
+        barred = None if self._is_vouched(node) else self._checks.why_barred(node)
+        return _filtered_out(node, barred) if barred else None
+
+    def _unchecked(self, node: str) -> WhyNot | None:
+        part = None if self._is_vouched(node) else self._checks.cannot_check()
+        return _filtered_out(node, f"cannot be checked against the pod's {part}") if part else None
+
+    def _if_checkable(self, node: str, found: Option | WhyNot) -> Option | WhyNot:
+        """Borrowers have agreed to go at any time, so they go even if that may be in vain."""
+        reasons = {each.reason for each in found.victims} if isinstance(found, Option) else set()
+        return found if reasons == {EvictionReason.BORROWED} else self._unchecked(node) or found
 
     def _own_option(self, node: str, for_gpus: Victims | None) -> Option | WhyNot:
         """Budgets are looked up only for pods that are chosen, so it may take several choices."""
@@ -245,7 +261,7 @@ class Search:
             broken = next(budget for budget in budgets if not budget.allows(victims))
             for_gpus = self._choose(node, budgets)
         assert broken is not None
-        cause = f"pods of lower priority hold what it needs, but are protected by {broken.cause}"
+        cause = f"the pods that hold what it needs are protected by {broken.cause}"
         return WhyNot("protected", cause)
 
     def _with_others_in_the_way(self, node: str, for_gpus: Victims) -> Victims | WhyNot:
@@ -261,13 +277,17 @@ class Search:
 
         proposed = self._running(proposal, pods) if proposal else []
         chosen = {pod.uid for pod in for_gpus}
-        others = [pod for pod in proposed if pod.uid not in chosen]
+        strangers = (pod for pod in self._strangers_on(node) if pod.uid in pods)
+        found = {pod.uid: pod for pod in (*proposed, *strangers)}
+        others = [pod for uid, pod in found.items() if uid not in chosen]
         if cause := obstacle([*ending, *for_gpus, *others]):
             return _filtered_out(node, cause)
 
         # The GPUs are there, and the scheduler has been right before that something else is not.
         outcome = allocate_on(self._ledger, self._pod, node, self._now)
-        is_unexplained = self._scope.in_doubt and not isinstance(outcome, Refusal)
+        is_unexplained = self._scope.in_doubt and not (
+            isinstance(outcome, Refusal) or self._nominated_on(node)
+        )
 
         def is_explained(victim: Pod) -> bool:
             """Whether gpupin can see why it was chosen, and so when it can stay."""
@@ -283,7 +303,7 @@ class Search:
             return bool(has_gpus or self._scope.extends_plan or obstacle(rest))
 
         # One that must go for its CPU may free GPUs too, so that another can stay.
-        victims = (*sorted(others, key=lambda pod: (-pod.priority, pod.bound_at)), *for_gpus)
+        victims = (*sorted(others, key=lambda pod: (by_importance(pod), pod.bound_at)), *for_gpus)
         for victim in victims if others else ():
             rest = tuple(pod for pod in victims if pod is not victim)
             if is_explained(victim) and not obstacle([*ending, *rest]) and self._fits(node, rest):
@@ -303,11 +323,19 @@ class Search:
         # The scheduler fails if one of its victims has gone, and knows nothing of our other plans.
         if not (victims and pods.keys() >= set(proposal.victims or ())):
             return None
+        # It would delete them all, each with its whole grace period.
+        allowed = {each.uid for each in victims if each.reason is EvictionReason.PRIORITY}
+        not_ending = {uid for uid in proposal.victims or () if not pods[uid].ends_at}
+        if len(allowed) < len(victims) or not_ending - allowed:
+            return None
         # A nomination that lasts would keep the pods of those plans from starting.
         if arriving and cost(victims).ends_late:
             return None
         ending = (uid for uid, pod in pods.items() if ends_soon(pod, self._now))
-        if arriving and self._checks.obstacle(node, {*ending, *(v.uid for v in victims)}, arriving):
+        gone = {*ending, *(victim.uid for victim in victims)}
+        # It also counts on any victim that is terminating already, however long that takes.
+        is_vouched = not arriving and gone.issuperset(proposal.victims or ())
+        if not is_vouched and self._checks.obstacle(node, gone, arriving):
             return None
         for_gpus = needed_for_gpus(self._ledger, self._pod, node, victims, self._now)
         if for_gpus is None:
@@ -321,10 +349,18 @@ class Search:
             return None
         return Option(node, victims, True, breaks_budget=proposal.breaks_budget or bool(broken))
 
-    def _running(self, proposal: Proposal, pods: Mapping[str, Pod]) -> list[Pod]:
+    def _running(self, proposal: Proposal, pods: Mapping[str, Pod]) -> list[Victim]:
         uids = pods if proposal.victims is None else proposal.victims
         found = (pods[uid] for uid in uids if uid in pods)
-        return [pod for pod in found if pod.priority < self._pod.priority and not pod.ends_at]
+        return list(filter(None, (as_victim(self._ledger, self._pod, p, self._now) for p in found)))
+
+    def _strangers_on(self, node: str) -> list[Victim]:
+        """The pods that must give way there because they are on the pod's reserved devices."""
+        if node not in self._ledger.directory.reserved_nodes:
+            return []
+        with self._ledger.lock:
+            victims = evictable(self._ledger, self._pod, node, self._now)
+        return [each for each in victims if each.reason is not EvictionReason.PRIORITY]
 
     def _arriving_on(self, node: str) -> Sequence[Pod]:
         """The pods that room is being made for there. The scheduler has judged each one alone."""
@@ -340,9 +376,13 @@ def needed_for_gpus(
     of them is a GPU pod that may not be evicted."""
     with ledger.lock:
         chosen, on_node = {v.uid for v in victims}, {p.uid for p in ledger.pods_on(node)}
-        if not chosen & on_node <= {other.uid for other in evictable(ledger, pod, node)}:
+        if not chosen & on_node <= {other.uid for other in evictable(ledger, pod, node, now)}:
             return None
         return choose_victims(ledger, pod, node, now, [Budget(frozenset(on_node - chosen), 0)])
+
+
+def _lingers(pod: Pod, now: float) -> bool:
+    return pod.ends_at is not None and not ends_soon(pod, now)
 
 
 def _as_it_is(option: Option) -> Option:

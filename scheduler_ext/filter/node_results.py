@@ -23,13 +23,17 @@ class NodeResults:
     """The cache's key is a made-up pod that has only the real pod's demand and strategy. That pod
     is what gets judged, so a cached result cannot depend on anything that the key lacks.
 
+    A second cache is for the few nodes whose reservations favour a pod. Its key also has the pod's
+    consent to borrow, and an owner's namespace.
+
     Where more matters, nothing is cached. A pin depends on its namespace, a hold on the pod's
-    priority and age, and a booked pod on its UID.
+    priority and age, a deadline on the time, and a booked pod on its UID.
     """
 
     def __init__(self, ledger: Ledger, default_strategy: Strategy) -> None:
         self._ledger, self._default_strategy = ledger, default_strategy
         self._cache: dict[Pod, dict[str, NodeResult]] = {}  # the least recently used first
+        self._where_favoured: dict[Pod, dict[str, NodeResult]] = {}
         self._scarcity = Scarcity()
         self._uncounted: set[str] = set()  # the nodes whose change `_scarcity` has yet to see
         self._unjudged: set[str] = set()
@@ -47,11 +51,13 @@ class NodeResults:
             for _ in paced(self._count_changed_nodes()):
                 pass
             key = new_pod(pod.demand, pod.strategy)
-            results = self._cached_for(key)
+            results = _cached_for(self._cache, key)
             # A large pod takes seconds on 5,000 nodes, in which the probes must be answered.
             for node in paced(set(nodes).difference(results)):
                 if node in ledger.directory.nodes:
                     results[node] = self._judge(key, node, now)
+            if ledger.directory.reserved_nodes:
+                results = results | self._on_favouring_nodes(pod, now)
             if with_holds := ledger.nodes_with_holds():
                 results = results | {n: self._judge(pod, n, now) for n in with_holds}
             return [results.get(node, UNKNOWN_NODE) for node in nodes]
@@ -67,6 +73,20 @@ class NodeResults:
                         results[node] = self._judge(key, node, now)
             yield
 
+    def _on_favouring_nodes(self, pod: Pod, now: float) -> dict[str, NodeResult]:
+        directory = self._ledger.directory
+        nodes = [node for node in directory.reserved_nodes.values() if node.may_favour(pod)]
+        if not nodes or pod.runs_at_most is not None:
+            return {node.name: self._judge(pod, node.name, now) for node in nodes}
+        owner = pod.namespace if any(node.has_owner(pod.namespace) for node in nodes) else ""
+        consents = pod.consents_to_borrow(directory.reservations.borrowing_namespaces)
+        key = new_pod(pod.demand, pod.strategy, owner, consents)
+        results = _cached_for(self._where_favoured, key)
+        for node in nodes:
+            if node.name not in results:
+                results[node.name] = self._judge(key, node.name, now)
+        return {node.name: results[node.name] for node in nodes}
+
     def _count_changed_nodes(self) -> Iterator[None]:
         while self._uncounted:
             node = self._uncounted.pop()
@@ -80,19 +100,13 @@ class NodeResults:
             state = self._ledger.state_for(pod, node, now)
             if state is None:
                 return UNKNOWN_NODE
-            if isinstance(outcome := allocate(state, pod), Refusal):
+            if isinstance(outcome := allocate(state, pod.if_bound_at(now)), Refusal):
                 return outcome
             strategy = pod.strategy or self._default_strategy
-            return rank(state, pod, strategy, self._scarcity.penalty_for(state, outcome))
+            return rank(state, pod, outcome, strategy, self._scarcity.penalty_for(state, outcome))
         except Exception as error:  # it must not cost the other nodes too
             report_skipped("nodes", node, repr(error))
             return UNREADABLE
-
-    def _cached_for(self, key: Pod) -> dict[str, NodeResult]:
-        results = self._cache[key] = self._cache.pop(key, {})
-        if len(self._cache) > MAX_CACHED_DEMANDS:
-            del self._cache[next(iter(self._cache))]
-        return results
 
     def _invalidate(self, node: str) -> None:
         self._uncounted.add(node)
@@ -100,5 +114,12 @@ class NodeResults:
 
     def _forget(self, node: str) -> None:
         self._unjudged.add(node)
-        for results in self._cache.values():
+        for results in (*self._cache.values(), *self._where_favoured.values()):
             results.pop(node, None)
+
+
+def _cached_for(cache: dict[Pod, dict[str, NodeResult]], key: Pod) -> dict[str, NodeResult]:
+    results = cache[key] = cache.pop(key, {})
+    if len(cache) > MAX_CACHED_DEMANDS:
+        del cache[next(iter(cache))]
+    return results

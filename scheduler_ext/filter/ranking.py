@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpupin.model.allocate.assignment import Assignment
 from gpupin.model.allocate.availability import free_replicas, requestable
 from gpupin.model.allocate.kubelet import could_collide
 from gpupin.model.cluster.devices import Kind
 from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.reservations import Access
 from gpupin.model.state.device_state import Load
 from gpupin.model.state.node_state import NodeState
 from gpupin.settings import Strategy
@@ -19,6 +21,8 @@ RUNNER_UP_SCORE = 5
 class Rank(NamedTuple):
     """Lower is better, and earlier fields decide first."""
 
+    borrows: bool
+    own_devices: int  # how many of them are reserved for its namespace, as a negative number
     cards_short: int  # 0 for whole GPUs. Otherwise 1, and 1 for each card that the node lacks
     could_collide: bool  # the kubelet could pick a pinned, reserved or cordoned device
     unmeasured: bool
@@ -27,10 +31,12 @@ class Rank(NamedTuple):
     fit: int  # for `binpack` the node's free devices, plus a penalty if the model is scarce
 
 
-NO_PREFERENCE = Rank(0, False, False, False, 0, 0)
+NO_PREFERENCE = Rank(False, 0, 0, False, False, False, 0, 0)
 
 
-def rank(state: NodeState, pod: Pod, strategy: Strategy, scarcity_penalty: int) -> Rank:
+def rank(
+    state: NodeState, pod: Pod, assignment: Assignment, strategy: Strategy, scarcity_penalty: int
+) -> Rank:
     requested = pod.demand.requested
     resources = [state.resources[name] for name, _ in requested if name in state.resources]
     devices = [each for found in resources for each in found.devices]
@@ -41,7 +47,12 @@ def rank(state: NodeState, pod: Pod, strategy: Strategy, scarcity_penalty: int) 
     could_pick_badly = any(found.resource.missing_devices for found in resources) or any(
         (d.in_outside_use or d.sick) and d.allocation.kubelet_can_pick for d in devices
     )
+    chosen = assignment.requested_devices() if state.node.reservations else ()
     return Rank(
+        borrows=bool(assignment.borrowed_from),
+        own_devices=-sum(
+            state.node.access(state.devices[u].device, pod) is Access.OWN for u in chosen
+        ),
         cards_short=sum(
             1 + max(0, amount - state.resources[name].resource.separate_cards)
             for name, amount in pod.demand.several_gpus().items()

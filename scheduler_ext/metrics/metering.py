@@ -12,7 +12,7 @@ from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats.period import HOUR
 from gpupin.model.reports.jobs import job_rows
 from gpupin.model.reports.view import View
-from gpupin.model.usage.charges import Charge, charges, whole_gpus
+from gpupin.model.usage.charges import Charge, charges, reservation_use, whole_gpus
 from gpupin.settings import IdleSettings
 from gpupin.skipped import skipping
 from gpupin.sources.feed import Feed
@@ -39,11 +39,15 @@ def start_metering(feed: Feed, idle: IdleSettings, refresh_seconds: float) -> Me
 def families(view: View) -> Iterator[GaugeMetricFamily]:
     gpus, found = 0, list[Charge]()
     on_idle_devices: dict[str, Pod] = {}
+    reserved: dict[tuple[str, str], float] = defaultdict(float)
     for name in paced(view.ledger.node_names()):
         with skipping("nodes", name):
             if state := view.ledger.state(name):
                 gpus += whole_gpus(state)
-                found += charges(state, view.readings(name))
+                here = list(charges(state, view.readings(name)))
+                found += here
+                for reservation, use, amount in reservation_use(state, here):
+                    reserved[reservation, use] += amount
                 idle = (d for d in state.devices.values() if d.device.series in view.since.idle)
                 on_idle_devices |= {pod.uid: pod for each in idle for pod in each.holders}
 
@@ -56,6 +60,13 @@ def families(view: View) -> Iterator[GaugeMetricFamily]:
     yield _by_device(usage.USED, "The part of those two that is used", used)
     unmeasured = ((each, each.gpus) for each in found if each.used is None)
     yield _by_device(usage.UNMEASURED, "The part of those two that has no reading", unmeasured)
+    borrowed = ((each, each.borrowed) for each in found if each.borrowed)
+    yield _by_device(usage.BORROWED, "The part of the held GPUs that is borrowed", borrowed)
+    text = "GPUs in an Active reservation, by who holds them"
+    by_use = GaugeMetricFamily(usage.RESERVED, text, labels=["reservation", "use"])
+    for labels, amount in reserved.items():
+        by_use.add_metric(labels, round(amount, 6))
+    yield by_use
     yield from _of_idle_jobs(view, on_idle_devices.values())
 
 

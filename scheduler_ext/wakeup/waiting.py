@@ -90,6 +90,7 @@ class Waiting:
         self._forget_those_that_left(now)
         self._count_if_unanswered(now)
         self._is_due |= self._quota_room.has_grown(e.pod.namespace for e in self.pods.values())
+        self._is_due |= self._placement.owners_first.has_let_go(now)
         if not self._is_due and (self._holds_need_renewal(now) or self._any_fits(changed, now)):
             self.wake()
         return self._is_due
@@ -139,8 +140,11 @@ class Waiting:
         pod, ledger = refused.pod, self._ledger
         if ledger.preempted_on(pod.uid):  # it goes before older pods
             return pod.uid
-        namespace_matters = pod.demand.pins or ledger.quotas.of(pod.namespace)
-        return pod.demand, pod.size, pod.namespace if namespace_matters else None, refused.nodes
+        namespace_matters = (
+            pod.demand.pins or ledger.quotas.of(pod.namespace) or ledger.directory.reserved_nodes
+        )
+        asks_for = pod.demand, pod.size, pod.may_borrow, pod.runs_at_most
+        return asks_for, pod.namespace if namespace_matters else None, refused.nodes
 
     def _fits(self, pod: Pod, node: str, now: float) -> bool:
         with skipping("nodes", node):

@@ -69,7 +69,7 @@ def test_explain_goes_by_budgets(cluster):
     cluster.add(budget, "lab", spec={"selector": {"matchLabels": {"app": "cheap"}}}, status=status)
     assert preempts(cluster) == ["gpu-a: would evict lab/dear"]
     (found,) = preempts(cluster, nodeSelector={"zone": "b"})
-    assert found.startswith("nobody: pods of lower priority hold what it needs, but are protected")
+    assert found.startswith("nobody: the pods that hold what it needs are protected")
 
 
 def test_explain_shows_a_plan_that_is_under_way(cluster):

@@ -11,7 +11,7 @@ from kubernetes.config import incluster_config
 from certs.files import write_mutual_tls
 from gpupin.model.cluster.directory import Directory
 from gpupin.model.formats import keys
-from gpupin.settings import Injection
+from gpupin.settings import AdmissionSettings
 from gpupin.sources import tables
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.watch import Watch
@@ -171,7 +171,7 @@ def test_in_a_pod_the_service_account_is_used(cluster, team, tmp_path, monkeypat
 
 def test_a_node_list_that_is_too_old_is_not_trusted(cluster, monkeypatch):
     wire = FaultyWire(cluster, cluster.sandbox.plane.kubeconfig)
-    view = Cluster(Kube(str(wire.kubeconfig)), Injection.ENV)
+    view = Cluster(Kube(str(wire.kubeconfig)), AdmissionSettings())
     view.start()
     cluster.cleanup.callback(lambda: [watch.stop() for watch in view._watches])
     wait_for("the list", lambda: not view.problem())

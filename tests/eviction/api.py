@@ -4,6 +4,7 @@ A pod's name is its UID, and is unique in the cluster.
 """
 
 import json
+import math
 import re
 from datetime import UTC, datetime
 
@@ -11,13 +12,14 @@ import msgspec
 
 from gpupin.errors import ApiError
 from gpupin.sources.kube.client import Kube, Page
+from gpupin.sources.objects.reservations import RESERVATIONS, WireReservation
 from scheduler_ext.bind.term import TERM_ANNOTATION, TERM_OBJECT
 
 HOME = "/api/v1/namespaces/gpupin"
 PLANS, HOLDS = f"{HOME}/configmaps/gpupin-plans", f"{HOME}/configmaps/gpupin-holds"
 TERM = f"{HOME}/serviceaccounts/{TERM_OBJECT}"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/gpupin/leases/scheduler"
-POD = re.compile(r"/api/v1/namespaces/[^/]+/pods/([^/]+)(?:/(binding|eviction))?")
+POD = re.compile(r"/api/v1/namespaces/[^/]+/pods/([^/]+)(?:/(binding|eviction|status))?")
 
 
 def as_time(seconds):
@@ -51,6 +53,17 @@ def covers(budget, pod):
     return is_here and selector.items() <= pod["metadata"].get("labels", {}).items()
 
 
+def follow_reservations(directory):
+    """A watch of objects."""
+
+    def changed(path, found):
+        if path.startswith(RESERVATIONS):
+            model = found and msgspec.convert(found, WireReservation).to_model()
+            directory.put_reservation(path.rpartition("/")[2], model)
+
+    return changed
+
+
 class ApiServer:
     def __init__(self, clock):
         self.clock = clock
@@ -62,6 +75,7 @@ class ApiServer:
         self.pod_watches = []
         self.object_watches = []  # with a path and an object
         self.before_eviction = lambda name: None
+        self._deleted_at = {}
 
     def stored(self, path):
         """The JSON in one of gpupin's ConfigMaps."""
@@ -99,14 +113,17 @@ class ApiServer:
             set_condition(pod, "Ready", status="True")
             self.pod_changed(name)
 
-    def delete(self, name):
-        """Gracefully, if the pod has a node."""
+    def delete(self, name, grace=None):
+        """Gracefully, if the pod has a node. A second deletion can only shorten that."""
         pod = self.pods[name]
+        metadata, own = pod["metadata"], pod["spec"].get("terminationGracePeriodSeconds", 30)
+        grace = own if grace is None else grace
         if "nodeName" not in pod["spec"]:
             self.remove(name)
-        elif not is_ending(pod):
-            grace = pod["spec"].get("terminationGracePeriodSeconds", 30)
-            pod["metadata"]["deletionTimestamp"] = as_time(int(self.clock.time() + grace))
+        elif grace < metadata.get("deletionGracePeriodSeconds", math.inf):
+            since = self._deleted_at.setdefault(name, self.clock.time())
+            metadata["deletionTimestamp"] = as_time(int(max(since + grace, self.clock.time())))
+            metadata["deletionGracePeriodSeconds"] = grace
             self.pod_changed(name)
 
     def remove(self, name):
@@ -130,7 +147,7 @@ class ApiServer:
                 "disruptionsAllowed": max(0, healthy - desired),
             }
 
-    def evict(self, name, *, dry_run):
+    def evict(self, name, grace, *, dry_run):
         pod = self.pods[name]
         budgets = [each["status"] for each in self.budgets if covers(each, pod)]
         if budgets and not is_ending(pod) and pod["status"]["phase"] != "Pending":
@@ -141,12 +158,25 @@ class ApiServer:
             budgets[0]["disruptionsAllowed"] -= not dry_run
         if not dry_run:
             self.before_eviction(name)
-            self.delete(name)
+            self.delete(name, grace)
 
     def write(self, path, found):
+        """None deletes the object."""
         self.objects[path] = found
+        if found is None:
+            del self.objects[path]
         for send in self.object_watches:
             send(path, copy_of(found))
+
+    def reserve(self, name, spec):
+        """Creates or edits a GPUReservation."""
+        created = {"name": name, "creationTimestamp": as_time(int(self.clock.time()))}
+        old = self.objects.get(f"{RESERVATIONS}/{name}", {"metadata": created})
+        metadata = old["metadata"] | {
+            "generation": old["metadata"].get("generation", 0) + 1,
+            "resourceVersion": str(int(old["metadata"].get("resourceVersion", 0)) + 1),
+        }
+        self.write(f"{RESERVATIONS}/{name}", old | {"metadata": metadata, "spec": spec})
 
     def check_term(self, annotations):
         """The chart's admission policy."""
@@ -190,8 +220,8 @@ class Client(Kube):
         if name not in self.api.pods:
             raise ApiError(404, f"pod {name} not found")
         if verb == "eviction":
-            assert body["deleteOptions"] == {"preconditions": {"uid": name}}
-            self.api.evict(name, dry_run=dry_run)
+            assert body["deleteOptions"]["preconditions"] == {"uid": name}
+            self.api.evict(name, body["deleteOptions"].get("gracePeriodSeconds"), dry_run=dry_run)
         elif "nodeName" in self.api.pods[name]["spec"]:
             raise ApiError(409, "already bound")
         else:
@@ -199,6 +229,10 @@ class Client(Kube):
 
     def patch(self, path, body, content_type=None):
         self.before_call("PATCH", path)
+        path, body = path.removesuffix("/status"), copy_of(body)
+        if match := POD.fullmatch(path):
+            (added,) = body["status"]["conditions"]
+            return set_condition(self.api.pods[match[1]], added.pop("type"), **added)
         if (found := self.api.objects.get(path)) is None:
             raise ApiError(404, f"{path} not found")
         version, metadata = found["metadata"]["resourceVersion"], body.get("metadata", {})
@@ -207,6 +241,13 @@ class Client(Kube):
         metadata = found["metadata"] | metadata | {"resourceVersion": str(int(version) + 1)}
         self.api.write(path, found | body | {"metadata": metadata})
         return copy_of(self.api.objects[path])
+
+    def delete(self, path, options=None, timeout=0):
+        self.before_call("DELETE", path)
+        if (name := POD.fullmatch(path)[1]) in self.api.pods:
+            assert options["preconditions"] == {"uid": name}
+            self.api.before_eviction(name)
+            self.api.delete(name, options["gracePeriodSeconds"])
 
     def apply(self, path, body):
         self.before_call("PATCH", path)

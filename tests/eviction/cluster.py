@@ -18,7 +18,15 @@ from gpupin.sources.tables import to_model
 from scheduler_ext.extender import Extender
 from scheduler_ext.leadership import Leadership
 from tests.builders import GPU, node_manifest
-from tests.eviction.api import HOLDS, LEASE, ApiServer, Client, as_time, copy_of, is_ending
+from tests.eviction.api import (
+    HOLDS,
+    LEASE,
+    ApiServer,
+    Client,
+    as_time,
+    copy_of,
+    follow_reservations,
+)
 from tests.eviction.scheduler import Scheduler, amount
 from tests.relay import whole_node
 from tests.relay.whole_node import DELAY, READING_DELAY
@@ -44,6 +52,8 @@ class Node(whole_node.Api):
         self.kubelet = Kubelet(cluster.sim, self, machine)
         if mode:
             self.kubelet.relay = whole_node.Relay(cluster.sim, self, self.kubelet)
+            follow = follow_reservations(self.kubelet.relay.directory)
+            cluster.api.object_watches.append(cluster.sim.stream(DELAY, follow))
         else:
             self.kubelet.relay = NoRelay(cluster.sim)
             self.kubelet.healthy = frozenset(self.kubelet.replicas)
@@ -78,9 +88,13 @@ class Kubelet(whole_node.Kubelet):
 
     def _pod_changed(self, name, pod):
         super()._pod_changed(name, pod)
-        if pod and is_ending(pod) and name not in self._ending:
-            self._ending.add(name)
-            ends_at = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]).timestamp()
+        if (
+            pod
+            and (at := pod["metadata"].get("deletionTimestamp"))
+            and (name, at) not in self._ending
+        ):
+            self._ending.add((name, at))
+            ends_at = datetime.fromisoformat(at).timestamp()
             if STUCK not in pod["metadata"].get("annotations", {}):
                 left = max(0, ends_at - self.sim.now) * self.sim.random.choice([0, 0.3, 1])
                 self.sim.at(self.sim.now + left, self._stop, name)
@@ -88,7 +102,7 @@ class Kubelet(whole_node.Kubelet):
     def _stop(self, name):
         if any(name == starting for starting, _ in self._queue):
             self.sim.within(0.5, self._stop, name)
-        else:
+        elif name in self.api.pods:
             self.end(name)
 
 
@@ -169,19 +183,25 @@ class Replica:
             self.ledger.directory.put_node(msgspec.convert(found, WireNode).to_model())
         elif self.is_alive and path == HOLDS:
             self.published_holds.table().put(msgspec.convert(found, ConfigMap))
+        elif self.is_alive:
+            follow_reservations(self.ledger.directory)(path, found)
 
 
 class Cluster:
     """With `has_lease` there are two replicas of scheduler and extender, as with `dedicated`
     routing. Without, one extender serves a scheduler whose state it cannot see."""
 
-    def __init__(self, seed, modes, machines, quotas, has_lease):
+    def __init__(self, seed, modes, machines, quotas, has_lease, now=1000.0):
         self.sim = sim = Simulation(seed)
+        sim.now = now
         self.api, self.quotas, self.has_lease = ApiServer(sim), quotas, has_lease
         self.deleted_by_scheduler = lambda victim, pod, asked_extender: None
         self.outages = []  # from when until when no scheduler ran
         self._numbers, self._webhook = itertools.count(), DeviceIndex()
-        self.api.object_watches.append(self._tell_webhook)
+        self.api.object_watches += [
+            self._tell_webhook,
+            follow_reservations(self._webhook.directory),
+        ]
         self.scheduler = Scheduler(self, lateness=sim.random.choice([0.1, DELAY, 2]))
         self.nodes = {m.name: Node(self, m, mode) for m, mode in zip(machines, modes, strict=True)}
         for node in self.nodes.values():

@@ -211,7 +211,7 @@ class Contest(World):
 
     def metric(self, name):
         samples = (s for family in self.preemptor.record.collect() for s in family.samples)
-        return next(sample.value for sample in samples if sample.name == name)
+        return sum(sample.value for sample in samples if sample.name == name)
 
     def _fail_as_told(self, method, path):
         for each in self._failures:

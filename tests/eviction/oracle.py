@@ -54,7 +54,7 @@ class Oracle:
     def __init__(self, cluster):
         self.cluster, self.sim, self.api = cluster, cluster.sim, cluster.api
         self.faults, self.rounds = [], []
-        self.manifests, self.bound, self.gone_at = {}, {}, {}
+        self.manifests, self.bound, self.gone_at, self.evicted_at = {}, {}, {}, {}
         self._moments = deque([(0, {})])
         self._holds = []  # each with the time at which it was published
         self.api.pod_watches.append(self._pod_changed)
@@ -186,6 +186,7 @@ class Oracle:
             awaited = [each.name for each in there if self._ends_soon(each)]
             self.rounds.append(last := Round(name, plan["node"], self.sim.now, awaited))
         last.victims.append(victim)
+        self.evicted_at[victim] = self.sim.now
         last.by.add(who)
         moments = [pods for pods in self._recently() if name in pods and not pods[name].node]
         is_first = len(last.victims) == 1
@@ -221,7 +222,14 @@ class Oracle:
         return len(pinned) + sum(each.gpus for each in (pod, *own))
 
     def _why_not_needed(self, victim, name, moments, plan, is_first):
-        others = set(plan["victims"]) - {victim}
+        # A plan may turn to quicker victims when its first ones take over five minutes.
+        slow = {
+            n
+            for n, each in self._moments[-1][1].items()
+            if each.ends_at and not self._ends_soon(each)
+        }
+        earlier = {n for n in slow if self.evicted_at.get(n, math.inf) < plan["madeAt"]}
+        others = set(plan["victims"]) - {victim} - earlier
         if all(self._fits(pods, pods[name], plan["node"], others) for pods in moments):
             return "would have fitted without that"
         if is_first and not barred_from(self.manifests[name]):

@@ -13,9 +13,8 @@ from gpupin.model.formats import keys
 from gpupin.model.formats.signals import Signals, Xid
 from gpupin.model.reports.findings import findings_of_sick, unhealthy_gpus
 from gpupin.model.reports.side_effects import side_effects
-from gpupin.settings import Mixing, Strategy
+from gpupin.settings import Mixing
 from sandbox.hardware import H100, Machine
-from scheduler_ext.filter.ranking import rank
 from tests.builders import GPU, SHARED, World, gpus, node_of, with_relay
 
 N = gpus("n")
@@ -160,9 +159,7 @@ def test_a_node_whose_kubelet_could_pick_a_sick_gpu_ranks_lower(sicken):
     world = sicken()
     world.add(gpus("well", 4))
     world.read("well")
-    ranks = [
-        rank(world.ledger.state(n), world.pod(gpus=1), Strategy.BINPACK, 0) for n in ("well", "n")
-    ]
+    ranks = world.placement.results.of(world.pod(gpus=1), ["well", "n"], world.now)
     assert ranks[0] < ranks[1]
 
 

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from gpupin.model.allocate.booking import book
+from gpupin.model.cluster.directory import Directory
 from gpupin.model.cluster.readings import Reading
 from gpupin.model.formats import keys, stored_assignment
 from gpupin.model.state.ledger import Ledger
@@ -157,6 +158,7 @@ class Relay:
     def __init__(self, sim, api, kubelet):
         self.sim, self.api, self.kubelet = sim, api, kubelet
         self.fence = Fence()
+        self.directory = Directory(lambda name, old, new: self.fence.put_node(new))
         self.fence.paused = False
         self.fence.offer(GPU, dict.fromkeys((replica.id for replica in kubelet.replicas), True))
         self._tell_kubelet = sim.stream(KUBELET_DELAY, kubelet.devices_changed)
@@ -190,7 +192,7 @@ class Relay:
 
     def _node_changed(self, wire):
         self.fence.wanted_mode = wire.labels[keys.RELAY_LABEL]
-        self.fence.put_node(wire.to_model())
+        self.directory.put_node(wire.to_model())
         self._decide()
 
     def _pod_changed(self, name, manifest):

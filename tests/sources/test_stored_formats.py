@@ -63,7 +63,7 @@ def test_version_1_of_the_plans_opens_whole():
         '{"version":1,"plans":{"u":{"node":"n","victims":["v"],"reason":"priority","madeAt":1.5,'
         '"waitUntil":31.5,"byScheduler":true,"isCarriedOut":true,"isExtended":true}},'
         '"pauses":{"w":{"failures":2,"since":1.5,"until":61.5,"takenBy":"x","wasOutranked":true}},'
-        '"evictedAt":[1.5]}'
+        '"notices":{"v/lab":{"until":3601.5,"protectedUntil":7201.5}},"evictedAt":[1.5]}'
     )
     plans = ConfigMap(data={"plans": text}).decoded("plans", Plans)
     assert json.loads(msgspec.json.encode(plans)) == json.loads(text)

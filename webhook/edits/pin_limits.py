@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.reasons import Reason, reasons_for
 from gpupin.model.cluster.requests import ContainerGpus
 from gpupin.model.formats import keys, stored_assignment
 from gpupin.model.formats.effective_request import Role
@@ -54,7 +55,8 @@ def pin_limits_for(admission: Admission) -> dict[str, str]:
 
 
 def add_pin_limits(admission: Admission) -> None:
-    manifest.erase(admission.manifest, ("metadata", "annotations", stored_assignment.ANNOTATION))
+    for key in (stored_assignment.ANNOTATION, keys.BORROWED):  # a copy of a bound pod has these
+        manifest.erase(admission.manifest, ("metadata", "annotations", key))
     before, added = _recorded(admission.pod), {}
     first = next(iter(admission.pin_limits), None)
     for gpus, container in admission.containers():
@@ -76,7 +78,7 @@ def _offered_whole(node: Node) -> dict[str, str]:
     return {
         each.uuid: each.resource
         for each in (node.relay.devices if node.relay else ())
-        if each.replicas == 1 and node.reserved_for(node.devices[each.uuid]) is None
+        if each.replicas == 1 and Reason.RESERVED not in reasons_for(node, node.devices[each.uuid])
     }
 
 

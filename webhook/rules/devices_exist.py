@@ -24,7 +24,7 @@ def devices_exist(admission: Admission) -> Iterator[Objection]:
                 yield refuse(f"{pins}, which no node has", did_you_mean(admission, [uuid]))
             case [node]:
                 first_on.setdefault(node.name, uuid)
-                if refusal := why_not_pinnable(node, node.devices[uuid], admission.namespace.name):
+                if refusal := why_not_pinnable(node, node.devices[uuid], admission.at_best):
                     yield refuse(f"{pins} on {node.name}, which is {refusal.cause}", refusal.remedy)
             case nodes:
                 names = " and ".join(sorted(node.name for node in nodes))

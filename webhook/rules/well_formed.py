@@ -34,7 +34,8 @@ def lists_parse(admission: Admission) -> Iterator[Objection]:
 
 
 def annotations_parse(admission: Admission) -> Iterator[Objection]:
-    for key, allowed in ((keys.SHARE, ("true", "false")), (keys.STRATEGY, tuple(STRATEGIES))):
+    switch = ("true", "false")
+    for key, allowed in ((keys.SHARE, switch), (keys.BORROW, switch), (keys.STRATEGY, STRATEGIES)):
         value = admission.pod.annotations.get(key)
         if value is not None and value not in allowed:
             choices = " or ".join(map(quoted, allowed))

@@ -39,13 +39,13 @@ k.split('/')[0] == 'nvidia.cdi.k8s.io'
       k.startsWith('nvidia.com/mig-')))) ||
 p.?metadata.?labels.orValue({}).exists(k, {{ include "gpupin.cel.isPinLabel" . }}) ||
 p.?metadata.?annotations.orValue({}).exists(k, {{ include "gpupin.cel.isPinAnnotation" "p.metadata.annotations" }} ||
-  k == 'gpupin.io/assigned') ||
+  k in ['gpupin.io/assigned', 'gpupin.io/borrowed']) ||
 p.?spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]).exists(t,
   t.?labelSelector.?matchExpressions.orValue([]).exists(e, e.key.startsWith('pin.gpupin.io/')))
 {{- end }}
 
-{{/* What all entries share. Takes (list $ "route"), and more expressions that select namespaces. */}}
-{{- define "gpupin.webhookEntry" -}}
+{{/* What all entries share. Takes (list $ "route"). */}}
+{{- define "gpupin.webhookClient" -}}
 {{- $ := first . -}}
 admissionReviewVersions: [v1]
 sideEffects: None
@@ -58,6 +58,12 @@ clientConfig:
   {{- if eq $.Values.certificates.source "secret" }}
   caBundle: {{ required "certificates.source is secret, so set certificates.caBundle" $.Values.certificates.caBundle | b64enc }}
   {{- end }}
+{{- end }}
+
+{{/* An entry for objects in namespaces. Takes (list $ "route"), and more expressions that select those. */}}
+{{- define "gpupin.webhookEntry" -}}
+{{- $ := first . -}}
+{{ include "gpupin.webhookClient" . }}
 {{- if eq (index . 1) "mutate" }}
 reinvocationPolicy: IfNeeded
 {{- end }}

@@ -35,8 +35,13 @@ metadata:
 {{ include "gpupin.role" (append . "ClusterRole") }}
 {{- end }}
 
+{{- define "gpupin.readsReservations" -}}
+- {apiGroups: [gpupin.io], resources: [gpureservations], verbs: [list, watch]}
+{{- end }}
+
 {{- define "gpupin.ledgerRules" -}}
-- {apiGroups: [""], resources: [nodes, pods, resourcequotas], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes, pods, resourcequotas, namespaces], verbs: [list, watch]}
+{{ include "gpupin.readsReservations" . }}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
 {{- end }}
 

@@ -18,6 +18,7 @@ has left out is left out here too, so the command's default applies.
   "PINS" .Values.pins
   "PREEMPTION" (toJson .Values.preemption)
   "MAX_EVICTIONS_PER_MINUTE" (toJson .Values.maxEvictionsPerMinute)
+  "MAX_GRACE_SECONDS" (toJson .Values.maxGraceSeconds)
   "EXEMPT_NAMESPACE" (include "gpupin.exemptNamespaces" . | fromJsonArray | join "\n")
   "NODE_HOLD_SECONDS" (toJson .Values.nodeHoldSeconds)
   "STRATEGY" .Values.strategy

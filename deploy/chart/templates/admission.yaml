@@ -8,17 +8,7 @@ webhooks:
   - name: device-plugin.gpupin.io
     failurePolicy: Ignore  # a plugin that bypasses the relay is better than none
     timeoutSeconds: 5
-    admissionReviewVersions: [v1]
-    sideEffects: None
-    clientConfig:
-      service:
-        name: gpupin-webhook
-        namespace: {{ include "gpupin.namespace" . }}
-        port: {{ .Values.webhook.servicePort }}
-        path: /device-plugin
-      {{- if eq .Values.certificates.source "secret" }}
-      caBundle: {{ b64enc .Values.certificates.caBundle }}
-      {{- end }}
+    {{- include "gpupin.webhookClient" (list . "device-plugin") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:
@@ -81,3 +71,11 @@ webhooks:
         expression: |-
           [object.spec.?jobTemplate.?spec.orValue(object.spec).template].exists(p,
             {{- include "gpupin.cel.usesGpus" . | nindent 12 }})
+  - name: reservations.gpupin.io
+    failurePolicy: Fail
+    {{- include "gpupin.webhookClient" (list . "reservation") | nindent 4 }}
+    rules:
+      - {apiGroups: [gpupin.io], apiVersions: [v1alpha1], resources: [gpureservations], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: changes-the-spec
+        expression: oldObject == null || object.spec != oldObject.spec

@@ -1,6 +1,6 @@
 {{ include "gpupin.policy" (list . "assigned" nil) }}
-  # A relay hands a pod the devices that this annotation names. A Binding's annotations are copied
-  # to its pod, and so are those in a patch of the pod's status.
+  # A relay hands a pod the devices that the first annotation names, and the second makes it a
+  # borrower. A Binding's annotations are copied to its pod, and so are those in a status patch.
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/*, bindings], operations: [CREATE, UPDATE]}
@@ -9,10 +9,10 @@
   matchConditions:
     - name: changes-the-assignment
       expression: |-
-        object.metadata.?annotations[?'gpupin.io/assigned'] !=
-          (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?'gpupin.io/assigned'])
+        ['gpupin.io/assigned', 'gpupin.io/borrowed'].exists(k, object.metadata.?annotations[?k] !=
+          (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?k]))
   validations:
-    - message: only gpupin's extender may set, change or remove the annotation gpupin.io/assigned. Leave it out of a new pod, and leave it as it is on a bound one
+    - message: only gpupin's extender may set, change or remove the annotation gpupin.io/assigned or gpupin.io/borrowed. Leave it out of a new pod, and leave it as it is on a bound one
       reason: Forbidden
       expression: |-
         request.userInfo.username ==

@@ -84,6 +84,12 @@ spec:
             summary: >-
               Pods are being evicted as fast as maxEvictionsPerMinute allows, and more would be.
               The extender's log names them, and the pods that they make way for.
+        - alert: GpupinReservationNotSatisfied
+          expr: min by (reservation) (gpupin_reservation_satisfied{phase=~"Preparing|Active"}) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Reservation {{ "{{ $labels.reservation }}" }} falls short. `gpupin reservation list` says why.
         - alert: GpupinUsageNotRecorded
           expr: absent(gpupin_gpus)
           for: 15m

@@ -72,6 +72,7 @@ spec:
 {{ include "gpupin.account" $relay }}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- include "gpupin.readsReservations" . | nindent 2 }}
   {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
   {{- end }}

@@ -24,6 +24,33 @@ metadata:
         int(object.metadata.annotations['gpupin.io/binder-term']) >=
           int(params.metadata.?annotations[?'gpupin.io/binder-term'].orValue('0'))
 {{- end }}
+{{- if eq .Values.routing "default-scheduler" }}
+{{ include "gpupin.policy" (list . "extender" nil) }}
+  # RBAC cannot say "only GPU pods, and only as an eviction would".
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  matchConditions:
+    {{- include "gpupin.byAccount" (list . "extender") | nindent 4 }}
+  validations:
+    - message: gpupin's extender may end only a GPU pod that has a node, outside the exempt namespaces
+      reason: Forbidden
+      expression: |-
+        has(oldObject.spec.nodeName) && !(request.namespace in {{ include "gpupin.exemptNamespaces" . }}) &&
+        [dyn(oldObject)].exists(p,
+          {{- include "gpupin.cel.usesGpus" . | nindent 10 }})
+    - message: gpupin's extender may only set the condition DisruptionTarget, and then delete the pod
+      reason: Forbidden
+      expression: |-
+        request.operation == 'DELETE'
+          ? oldObject.status.?conditions.orValue([]).exists(c, c.type == 'DisruptionTarget')
+          : [[dyn(object), dyn(oldObject)], [dyn(oldObject), dyn(object)]].all(p,
+              ['labels', 'annotations', 'finalizers'].all(k, p[0].metadata[?k] == p[1].metadata[?k]) &&
+              p[0].status.all(k, k == 'conditions' || p[0].status[?k] == p[1].status[?k]) &&
+              p[0].status.?conditions.orValue([]).all(c,
+                c.type == 'DisruptionTarget' || c in p[1].status.?conditions.orValue([])))
+{{- end }}
 {{- if eq .Values.routing "dedicated" }}
 {{- $scheduler := list . "scheduler" }}
 {{- $lease := (mergeOverwrite (include "gpupin.schedulerConfiguration" . | fromYaml) .Values.scheduler.configuration).leaderElection }}

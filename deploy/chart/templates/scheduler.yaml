@@ -103,9 +103,16 @@ storageClassName: gpupin-wakeup
   # All but pods are for the checks before a pod is evicted, also by kube-scheduler.
   - {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  - {apiGroups: [gpupin.io], resources: [gpureservations], verbs: [get]}
+  - {apiGroups: [gpupin.io], resources: [gpureservations/status], verbs: [patch]}
   {{- if ne (toJson .Values.preemption) "false" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  {{- if not $dedicated }}
+  # For a borrower that has a disruption budget. kube-scheduler's own role has these already.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
   {{- end }}
 {{ include "gpupin.role" (append $self "Role") }}
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], resourceNames: [gpupin-wakeup], verbs: [create, patch]}

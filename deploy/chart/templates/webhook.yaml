@@ -68,6 +68,7 @@ spec:
 {{ include "gpupin.account" $webhook }}
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  {{- include "gpupin.readsReservations" . | nindent 2 }}
   {{- if eq .Values.injection "dra" }}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   {{- end }}

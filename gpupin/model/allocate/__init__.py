@@ -2,12 +2,15 @@
 
 from itertools import zip_longest
 
+from msgspec.structs import replace
+
 from gpupin.model.allocate.assignment import Assignment
 from gpupin.model.allocate.availability import drop_unavailable
 from gpupin.model.allocate.choose import Need, choose
 from gpupin.model.allocate.holds import respect_held_cpu_and_memory, respect_holds
 from gpupin.model.allocate.kubelet import check_kubelet, follows_assignment
 from gpupin.model.allocate.refusals import Refusal
+from gpupin.model.allocate.reserved import lenders, may_borrow_on
 from gpupin.model.allocate.select import is_for_gpupin, left_to_scheduler, select
 from gpupin.model.allocate.separate_cards import never_separate, one_of_each_card
 from gpupin.model.cluster.pods import Pod
@@ -15,6 +18,13 @@ from gpupin.model.state.node_state import NodeState
 
 
 def allocate(node_state: NodeState, pod: Pod) -> Assignment | Refusal:
+    outcome = _allocate(node_state, pod)
+    if isinstance(outcome, Refusal) and may_borrow_on(node_state, pod):
+        return _allocate(node_state, replace(pod, is_borrowing=True))
+    return outcome
+
+
+def _allocate(node_state: NodeState, pod: Pod) -> Assignment | Refusal:
     needs = []
     for request, container in zip_longest(pod.demand.device_requests, pod.containers):
         if not is_for_gpupin(node_state, request):
@@ -46,6 +56,8 @@ def allocate(node_state: NodeState, pod: Pod) -> Assignment | Refusal:
         return refusal
 
     # gpupin has found devices. Could the kubelet undo that, by picking others?
-    return check_kubelet(node_state, pod) or Assignment(
-        chosen, left_to_scheduler(node_state, pod), follows_assignment(node_state, pod)
-    )
+    if refusal := check_kubelet(node_state, pod):
+        return refusal
+    is_followed = follows_assignment(node_state, pod)
+    borrowed_from = lenders(node_state, pod, chosen, is_followed=is_followed)
+    return Assignment(chosen, left_to_scheduler(node_state, pod), is_followed, borrowed_from)

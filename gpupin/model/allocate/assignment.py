@@ -26,6 +26,7 @@ class Assignment(Struct, frozen=True, gc=False):
     left_to_scheduler: tuple[str, ...] = ()
     # Whether the kubelet will follow it. If not, only pins are sure to get these devices.
     is_followed: bool = False
+    borrowed_from: tuple[str, ...] = ()  # the names of reservations
 
     def requested_devices(self) -> tuple[str, ...]:
         """The devices that the pod's requests hold together, once for each replica."""

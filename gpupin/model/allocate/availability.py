@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 from gpupin.model.allocate import refusals
 from gpupin.model.allocate.refusals import Refusal
+from gpupin.model.allocate.reserved import kept_from
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reasons import Reason, Reasons, barring_pin, barring_requests, reasons_for
 from gpupin.model.cluster.requests import DeviceRequest
+from gpupin.model.cluster.reservations import Access
 from gpupin.model.state.device_state import DeviceState, Load
 from gpupin.model.state.node_state import NodeState, ResourceState
 
@@ -29,6 +31,13 @@ def drop_unavailable(
     needed = dict(pod.demand.requested)[request.resource]
     free = free_replicas(found, except_for=pod.demand.pins)
     available = {each.uuid: free[each.uuid] for each in selected if each.uuid in free}
+    if kept := kept_from(state, pod, found):
+        with_kept, available = available, {u: n for u, n in available.items() if u not in kept}
+        if requestable(found, available) < needed <= requestable(found, with_kept):
+            # Every starting pod counts against these devices, even one that will get a kept one.
+            elsewhere = sum(uuid in kept for uuid in found.expected)
+            fits_soon = elsewhere and unclaimed_replicas(found, available) + elsewhere >= needed
+            return refusals.STARTING_PODS if fits_soon else refusals.reserved(request.resource)
     if requestable(found, available) >= needed:
         return available
     # If enough are free, name the rule of the selector at which they run short.
@@ -36,23 +45,30 @@ def drop_unavailable(
         free = {uuid: n for uuid, n in free.items() if rule.accepts(state.devices[uuid].device)}
         if requestable(found, free) < needed:
             return refusals.too_few_free_match(request.resource, str(rule))
+    if any(_is_idle_for_its_pins(state.node, each, pod) for each in selected):
+        return refusals.reserved_for_pins(request.resource)
     outside_use = any(Reason.OUTSIDE_USE in reasons_against_requests(found, d) for d in selected)
     return refusals.too_few(request.resource, outside_use=outside_use)
 
 
+def _is_idle_for_its_pins(node: Node, state: DeviceState, pod: Pod) -> bool:
+    is_idle = set(state.reasons) - {Reason.HIDDEN} == {Reason.RESERVED}
+    return is_idle and node.access(state.device, pod) is Access.OWN
+
+
 def reasons_against_pin(node: Node, state: DeviceState, pod: Pod) -> Iterator[Reason]:
     all_share = all(pod.demand.can_share_with(other.demand) for other in state.pins)
-    return barring_pin(state.reasons, node, state.device, pod.namespace, all_share=all_share)
+    return barring_pin(state.reasons, node, state.device, pod, all_share=all_share)
 
 
 def reasons_against_requests(found: ResourceState, state: DeviceState) -> Reasons:
     return barring_requests(state.reasons, time_sliced=found.resource.time_shared)
 
 
-def why_not_pinnable(node: Node, device: Device, namespace: str) -> Refusal | None:
+def why_not_pinnable(node: Node, device: Device, pod: Pod) -> Refusal | None:
     """Why the webhook refuses a pin of the device. It sees only the Node, and not who uses it."""
     health = node.health_of(device)
-    reason = next(barring_pin(reasons_for(node, device, health), node, device, namespace), None)
+    reason = next(barring_pin(reasons_for(node, device, health), node, device, pod), None)
     return refusals.of_device(reason, node, device, health) if reason else None
 
 

@@ -17,7 +17,7 @@ def allocate_on(
 ) -> Assignment | Refusal:
     """What the pod would get on the node. With `evicted`, once the pods with those UIDs end."""
     if state := ledger.state_for(pod, node, now, evicted):
-        return allocate(state, pod)
+        return allocate(state, pod.if_bound_at(now))
     return UNKNOWN_NODE if pod.demand.device_requests else Assignment()
 
 
@@ -29,8 +29,13 @@ def book(ledger: Ledger, pod: Pod, node: str, now: float) -> Refusal | None:
             return outcome
         if pod.demand:
             assigned = outcome.for_relay(ledger.directory.nodes.get(node), pod.demand)
+            booked = replace(
+                pod, node=node, bound_at=now, assigned=assigned, borrowed_from=outcome.borrowed_from
+            )
             # An earlier Binding may yet arrive, so a second one must name the same devices.
             if earlier := ledger.placed_pod(pod.uid):
-                assigned = earlier.assigned
-            ledger.book(replace(pod, node=node, bound_at=now, assigned=assigned))
+                booked = replace(
+                    booked, assigned=earlier.assigned, borrowed_from=earlier.borrowed_from
+                )
+            ledger.book(booked)
         return None

@@ -1,7 +1,8 @@
 """Step 4: which of the available devices each container gets."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpupin.model.allocate import refusals
@@ -61,10 +62,11 @@ def _sets_for(state: NodeState, pod: Pod, need: Need, earlier: Chosen) -> Iterat
         yield selector.uuids
         return
     left = _left_for(state, pod, need, request.resource, earlier)
+    best = partial(_best_for, state, pod, selector)
     if not (selector.nvlink or selector.one_numa_node):
-        yield tuple(_best(state, selector, left, request.amount))
+        yield tuple(best(left, request.amount))
         return
-    while len(chosen := _best(state, selector, left, request.amount)) == request.amount:
+    while len(chosen := best(left, request.amount)) == request.amount:
         yield tuple(chosen)
         tried = {_group_of(state, selector, uuid) for uuid in chosen}
         left = {u: n for u, n in left.items() if _group_of(state, selector, u) not in tried}
@@ -78,7 +80,7 @@ def _left_for(state: NodeState, pod: Pod, need: Need, resource: str, earlier: Ch
     # The kubelet gives an init container's devices to later containers again, whichever it likes.
     # So all of the pod's containers get theirs from one set, any part of which will do.
     if any(r.role is Role.INIT and r.resource == resource for r in pod.demand.device_requests):
-        left = Counter(_best(state, need.request.selector, left, total))
+        left = Counter(_best_for(state, pod, need.request.selector, left, total))
     return left - Counter(u for c in earlier if c.request.role is not Role.INIT for u in c.uuids)
 
 
@@ -86,6 +88,43 @@ def _group_of(state: NodeState, selector: Selector, uuid: str) -> int | str | No
     """Two sets from the same group leave later containers the same choice."""
     by_numa_node = selector.one_numa_node and not selector.nvlink
     return state.devices[uuid].device.numa_node if by_numa_node else uuid
+
+
+def _best_for(
+    state: NodeState, pod: Pod, selector: Selector, available: Available, amount: int
+) -> list[str]:
+    """Its own reserved devices first, and lent ones last. It also leaves a pod that others are
+    evicted for its devices if it can, even one that it goes before."""
+    if not (state.node.reservations or state.waiters):
+        return _best(state, selector, available, amount)
+    others = (w for w in state.waiters if w.hold.preempted and w.pod.uid != pod.uid)
+    held = {uuid for each in others for uuid in (*each.hold.devices, *each.pod.demand.pins)}
+
+    def order(uuid: str) -> tuple[int, ...]:
+        return uuid in held, state.node.access(state.devices[uuid].device, pod)
+
+    return best_in_order(state, selector, available, amount, order)
+
+
+def best_in_order(
+    state: NodeState,
+    selector: Selector,
+    available: Available,
+    amount: int,
+    order: Callable[[str], tuple[int, ...]],
+) -> list[str]:
+    """As `_best`, but a device is taken only if those that come before it are not enough."""
+    chosen: list[str] = []
+    for turn in sorted(set(map(order, available))):
+        if selector.nvlink or selector.one_numa_node:  # it is chosen as a whole
+            so_far = {uuid: n for uuid, n in available.items() if order(uuid) <= turn}
+            chosen = _best(state, selector, so_far, amount)
+        else:
+            these = {uuid: n for uuid, n in available.items() if order(uuid) == turn}
+            chosen += _best(state, selector, these, min(amount - len(chosen), sum(these.values())))
+        if len(chosen) == amount:
+            break
+    return chosen
 
 
 def _best(state: NodeState, selector: Selector, available: Available, amount: int) -> list[str]:

@@ -11,11 +11,19 @@ from gpupin.model.cluster.selectors import ANY_DEVICE, Selector
 from gpupin.model.state.node_state import NodeState
 
 
-def free_count(state: NodeState, resource: str, selector: Selector = ANY_DEVICE) -> int:
+def free_count(
+    state: NodeState,
+    resource: str,
+    selector: Selector = ANY_DEVICE,
+    namespace: str = "",
+    *,
+    may_borrow: bool = False,
+) -> int:
     """The most that a new pod of default priority could request on this node."""
 
     def is_refused(amount: int) -> bool:
-        return refusal_of(state, demand_for(resource, amount, selector)) is not None
+        pod = new_pod(demand_for(resource, amount, selector), None, namespace, may_borrow)
+        return isinstance(allocate(state, pod), Refusal)
 
     at_most = requestable(state.resources[resource], free_replicas(state.resources[resource]))
     if not at_most or not is_refused(at_most):

@@ -37,14 +37,18 @@ def respect_holds(
         held, pins = Counter(waiter.hold.devices), waiter.pod.demand.pins
         if can_be_steered:
             held.update(dict.fromkeys(pins, found.resource.replicas))
-        elif waiter.hold.may_close_node and _kubelet_could_take(found, pins):
+        elif waiter.hold.may_close_node and _kubelet_could_take(found, waiter):
             return refusals.HELD_FOR_PIN
         # The hold gets another device in place of one that a pod before it has been given.
         for uuid, short in (Counter(waiter.hold.devices) - left).items():
             to_spare -= short * (uuid in available or _is_kept_by_a_pod(found.devices, [uuid]))
+        # Its devices are not chosen yet if it got the hold while the relay was catching up.
+        if waiter.hold.preempted and not waiter.hold.devices:
+            to_spare -= dict(waiter.pod.demand.requested).get(request.resource, 0)
         left -= held
+        is_for_requests = waiter.hold.preempted and waiter.pod.demand.requested
         if sum(available.values()) - left.total() > to_spare:
-            return refusals.HELD_FOR_PREEMPTOR if waiter.hold.devices else refusals.HELD_FOR_PIN
+            return refusals.HELD_FOR_PREEMPTOR if is_for_requests else refusals.HELD_FOR_PIN
     return dict(left)
 
 
@@ -69,24 +73,23 @@ def respect_held_cpu_and_memory(state: NodeState, pod: Pod) -> Refusal | None:
 
 def needs_whole_node(state: NodeState, waiter: Waiter) -> bool:
     """Whether the hold would now stop pods that want none of its devices."""
-    demand = waiter.pod.demand
     unsteered = (
         found
         for found in state.resources.values()
         if not (state.node.follows_assignments and found.resource.source is Source.RELAY)
     )
     return is_in_force(state, waiter) and (
-        any(_kubelet_could_take(found, demand.pins) for found in unsteered)
+        any(_kubelet_could_take(found, waiter) for found in unsteered)
         or _would_be_shut_out(state, waiter, tuple(state.devices))
     )
 
 
 def waiters_ahead_of(state: NodeState, pod: Pod) -> Iterator[Waiter]:
-    """The pods whose holds on this node the pod must respect."""
+    """The pods whose holds on this node the pod must respect. A borrower goes after all."""
     own_place = place_in_line(pod, (w.hold for w in state.waiters if w.pod.uid == pod.uid))
     for waiter in state.waiters:
-        is_ahead = waiter.place_in_line > own_place and waiter.pod.uid != pod.uid
-        if is_ahead and is_in_force(state, waiter):
+        is_ahead = pod.is_borrowing or waiter.place_in_line > own_place
+        if is_ahead and waiter.pod.uid != pod.uid and is_in_force(state, waiter):
             yield waiter
 
 
@@ -134,8 +137,14 @@ def _would_be_shut_out(state: NodeState, waiter: Waiter, pins: tuple[str, ...]) 
     return waiter.hold.preempted and any(r and would_close(state, r, pins) for r in wanted)
 
 
-def _kubelet_could_take(found: ResourceState, pins: tuple[str, ...]) -> bool:
-    return any(each.uuid in pins and _could_go_to_a_request(each) for each in found.devices)
+def _kubelet_could_take(found: ResourceState, waiter: Waiter) -> bool:
+    """A victim's device can come free between a request's Binding and its start."""
+    pinned = (each for each in found.devices if each.uuid in waiter.pod.demand.pins)
+    return any(
+        _could_go_to_a_request(each)
+        or (waiter.hold.preempted and any(pod.ends_at for pod in each.ordinary_pods))
+        for each in pinned
+    )
 
 
 def _could_go_to_a_request(state: DeviceState) -> bool:

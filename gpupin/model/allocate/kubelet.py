@@ -12,6 +12,7 @@ from collections.abc import Collection
 from gpupin.model.allocate import refusals
 from gpupin.model.allocate.availability import free_replicas, unclaimed_replicas
 from gpupin.model.allocate.refusals import Refusal
+from gpupin.model.allocate.reserved import kept_from
 from gpupin.model.allocate.select import unmet_part
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reasons import Reason
@@ -39,9 +40,9 @@ def check_kubelet(state: NodeState, pod: Pod) -> Refusal | None:
 def _check_pins(state: NodeState, pod: Pod) -> Refusal | None:
     demand, node = pod.demand, state.node
     if demand.pins_by_plugin:
-        # The plugin can deliver a pin only in mode `exact`, and only of an unrestricted device.
-        is_reserved = any(state.devices[uuid].restricted for uuid in demand.pins)
-        if is_reserved or node.relay_label != keys.EXACT_MODE:
+        # The plugin can deliver a pin only in mode `exact`, and only of a device that is shown.
+        is_withheld = any(state.devices[uuid].is_withheld_from_requests for uuid in demand.pins)
+        if is_withheld or node.relay_label != keys.EXACT_MODE:
             return refusals.MUST_BE_RECREATED
     for uuid in demand.pins:
         for found in state.resources_with(uuid):
@@ -58,8 +59,11 @@ def _check_requests(state: NodeState, pod: Pod) -> Refusal | None:
         if found := state.resources.get(request.resource or ""):
             if is_closed(state, found):
                 return refusals.closed(found.resource.name)
-            is_left_to_kubelet = request.selector.annotations and not follows_assignment(state, pod)
-            if is_left_to_kubelet and (unmet := _may_be_unmet(state, found, request)):
+            if follows_assignment(state, pod):
+                continue
+            if kept_from(state, pod, found):
+                return refusals.reserved(found.resource.name)
+            if request.selector.annotations and (unmet := _may_be_unmet(state, found, request)):
                 return refusals.kubelet_may_pick_others(unmet)
     return None
 
@@ -112,7 +116,11 @@ def _may_be_unmet(state: NodeState, found: ResourceState, request: DeviceRequest
         each.device
         for each in found.devices
         if not (each.device.lost or Reason.FAULTY in each.reasons)
-        and (each.allocation.kubelet_can_pick or each.allocation.replicas or not each.restricted)
+        and (
+            each.allocation.kubelet_can_pick
+            or each.allocation.replicas
+            or not each.is_withheld_from_requests
+        )
     ]
     return unmet_part(state.node, selector, within_reach, as_a_set=request.amount > 1)
 

@@ -11,13 +11,15 @@ from msgspec import Struct
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.health import Health
 from gpupin.model.cluster.nodes import Node
-from gpupin.model.cluster.reasons import Ends, Reason
+from gpupin.model.cluster.reasons import Ends, Reason, State
 from gpupin.model.cluster.selector_annotations import HAMI_NUMA_BIND, KIND, NVLINK
 from gpupin.model.cluster.selectors import Problem, Rule, Selector
+from gpupin.model.formats import keys
 
 LIST_DEVICES = "List them with: gpupin gpus"
 _PIN_ANOTHER = f"Pin another device, or ask an admin. {LIST_DEVICES}"
 _SEE_FREE = "Wait, or ask for fewer. See how many would start with: gpupin free"
+TO_BORROW = f'To borrow until an owner needs it, add the annotation {keys.BORROW}: "true".'
 _WAIT = "The pod starts when that ends."
 
 
@@ -81,6 +83,14 @@ CPU_HELD_FOR_PREEMPTOR = Refusal(
     "CPU or memory promised to a pod that others are evicted for",
     HELD_FOR_PREEMPTOR.remedy,
 )
+HAS_A_PLAN = Refusal(
+    Reason.KEPT_FOR_OWNERS,
+    "only lent GPUs, and others are being evicted for this pod",
+    "It starts when they end.",
+)
+KEPT_FOR_AN_OWNER = Refusal(
+    Reason.KEPT_FOR_OWNERS, "lent GPUs that a waiting owner is about to take", "That takes seconds."
+)
 RELAY_NOT_DONE = Refusal(
     Code.RELAY_NOT_DONE,
     "a relay that is restarting, or has yet to hide a GPU",
@@ -102,6 +112,9 @@ def of_device(reason: Reason, node: Node, device: Device, health: Health) -> Ref
     remedy = _PIN_ANOTHER if reason.meaning.ends is Ends.BY_AN_ADMIN else _WAIT
     if reason is Reason.SICK:
         cause += f" ({health.cause})"
+    if reason.meaning.state is State.RESERVED and (reserved := node.reservation_of(device)):
+        cause += f" (reservation {reserved.name})" if reserved.name else ""
+        remedy = f"{TO_BORROW} {remedy}" if reserved.lends else remedy
     if reason is Reason.SPLIT and (slices := node.slices_of(device.uuid)):
         remedy = f"Pin one of its slices: {', '.join(slices)}"
     return Refusal(reason, cause, remedy, device.uuid)
@@ -118,6 +131,22 @@ def no_such_resource(resource: str) -> Refusal:
 def too_few(resource: str, *, outside_use: bool) -> Refusal:
     note = " (some are busy outside Kubernetes)" if outside_use else ""
     return Refusal(Code.TOO_FEW, f"too few free {resource}{note}", _SEE_FREE)
+
+
+def reserved(resource: str) -> Refusal:
+    return Refusal(
+        Reason.RESERVED,
+        f"{resource} that are reserved for other namespaces, and too few besides",
+        "Wait, or borrow where a reservation lends. See what is lent with: gpupin free",
+    )
+
+
+def reserved_for_pins(resource: str) -> Refusal:
+    return Refusal(
+        Reason.RESERVED,
+        f"too few free {resource} (those of this namespace are reserved for pins only)",
+        "Pin them. Requests need a GPUReservation of the whole node, or a relay in mode exact.",
+    )
 
 
 def divided_cards(resource: str) -> Refusal:

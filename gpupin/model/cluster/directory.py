@@ -1,4 +1,4 @@
-"""Which node has which device and which GPU resource."""
+"""Which node has which device, which GPU resource and which reservation."""
 
 from collections.abc import Callable, Collection
 
@@ -9,6 +9,8 @@ from gpupin.model.cluster.dra import ResourceSlice
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.readings import Reading
+from gpupin.model.cluster.reservations import Reservation
+from gpupin.model.cluster.reservations_in_force import Reservations
 from gpupin.model.cluster.resource_names import ResourceNames
 from gpupin.model.formats import keys
 
@@ -21,7 +23,11 @@ class Directory:
         on_change: OnChange = lambda name, old, new: None,
         resource_names: ResourceNames | None = None,
         gpu_taints: Collection[str] = (),
+        *,
+        may_lend: bool = True,
     ) -> None:
+        self.reservations = Reservations(may_lend=may_lend)
+        self.reserved_nodes: dict[str, Node] = {}  # those with a reservation of either kind
         self.nodes: dict[str, Node] = {}
         self.slices: dict[str, ResourceSlice] = {}
         self.resource_names = resource_names or ResourceNames()
@@ -62,6 +68,16 @@ class Directory:
         listed_twice = (uuid for uuid, names in self._nodes_with.items() if len(names) > 1)
         return {uuid: names for uuid in listed_twice if len(names := self.nodes_with(uuid)) > 1}
 
+    def owners(self) -> set[str]:
+        """The namespaces for which a GPUReservation is in force."""
+        reservations = (r for node in list(self.reserved_nodes.values()) for r in node.reservations)
+        return {namespace for each in reservations for namespace in each.namespaces}
+
+    def nodes_reserved_for(self, namespace: str) -> set[str]:
+        """By GPUReservations."""
+        nodes = list(self.reserved_nodes.values())
+        return {n.name for n in nodes if any(each.is_for(namespace) for each in n.reservations)}
+
     def is_gpu_resource(self, name: str) -> bool:
         return self.resource_names.is_gpu(name)
 
@@ -89,12 +105,29 @@ class Directory:
                 del self._slices_on[gone.node]
             self._rebuild(gone.node)
 
+    def put_reservation(self, name: str, found: Reservation | None) -> None:
+        """Pass None for one that is gone."""
+        uuids = self.reservations.replace(name, found)
+        for node in {node for uuid in uuids for node in self._nodes_with.get(uuid, ())}:
+            self._rebuild(node)
+
+    def set_borrowing(self, namespace: str, *, consents: bool) -> None:
+        others = self.reservations.borrowing_namespaces - {namespace}
+        self.reservations.borrowing_namespaces = others | {namespace} if consents else others
+        for node in list(self.reserved_nodes):
+            self._rebuild(node)
+
     def _rebuild(self, name: str) -> None:
         old = self.nodes.get(name)
         plain = self._without_slices.get(name)
         new = plain and dra.with_slices(plain, self.slices_on(name))
+        if new and (reservations := self.reservations.on(new)):
+            new = replace(new, reservations=reservations)
         if new == old:
             return
+        self.reserved_nodes.pop(name, None)
+        if new and (new.reservations or new.reserved):
+            self.reserved_nodes[name] = new
         if old:
             for uuid in old.devices:
                 if others := tuple(node for node in self._nodes_with.pop(uuid) if node != name):

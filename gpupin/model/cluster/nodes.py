@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 from gpupin.model.cluster import health
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.health import Health
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.reservations import Access, Reserved
 from gpupin.model.cluster.topology import Topology
 from gpupin.model.formats import keys
 from gpupin.model.formats.inventory import Unidentified
@@ -68,7 +70,8 @@ class Node(Struct, frozen=True, gc=False):
     empty_mib: Mapping[str, int] = {}  # from the inventory, by series
     cordoned: frozenset[str] = frozenset()
     cordon_notes: Mapping[str, CordonNote] = {}
-    reserved: Mapping[str, tuple[str, ...]] = {}
+    reserved: Mapping[str, tuple[str, ...]] = {}  # by `gpupin reserve`
+    reservations: tuple[Reserved, ...] = ()  # the GPUReservations, which a directory adds
     signals: Mapping[str, Signals] = {}  # from NVML, for the GPUs that show any
     recoveries: Mapping[str, Recovery] = {}
     replaced_by: Mapping[str, str] = {}  # for a device that is gone, the GPU now in its slot
@@ -134,5 +137,31 @@ class Node(Struct, frozen=True, gc=False):
             faults.append(health.FAULTY)
         return health.worst(faults) if faults else health.HEALTHY
 
-    def reserved_for(self, device: Device) -> tuple[str, ...] | None:
-        return self.reserved.get(device.uuid, self.reserved.get(device.parent or ""))
+    def reservation_of(self, device: Device) -> Reserved | None:
+        namespaces = self.reserved.get(device.uuid, self.reserved.get(device.parent or ""))
+        if namespaces is not None:
+            return Reserved(namespaces)
+        for each in self.reservations:
+            if device.uuid in each.devices:
+                return each
+        return None
+
+    def access(self, device: Device, pod: Pod) -> Access:
+        reserved = self.reservation_of(device)
+        return reserved.access(pod) if reserved else Access.OPEN
+
+    def has_owner(self, namespace: str) -> bool:
+        by_annotation = any(namespace in namespaces for namespaces in self.reserved.values())
+        return by_annotation or any(each.is_for(namespace) for each in self.reservations)
+
+    def may_favour(self, pod: Pod) -> bool:
+        """Whether a reservation here could treat the pod better than it treats any stranger."""
+        return self.has_owner(pod.namespace) or any(
+            each.may_admit(pod) for each in self.reservations
+        )
+
+    def serves_requests_from(self, uuids: Collection[str]) -> bool:
+        """Whether requests could be given these devices, and be kept off them, as need be."""
+        usable = (each for each in self.devices.values() if not (each.lost or each.split))
+        is_whole = all(each.uuid in uuids for each in usable)
+        return bool(self.offers) and (is_whole or self.relay_label == keys.EXACT_MODE)

@@ -1,10 +1,11 @@
 """A pod, as much of it as placement depends on."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpupin.model.cluster.quota_scopes import PodTraits
 from gpupin.model.cluster.requests import Demand
@@ -49,10 +50,28 @@ class Pod(Struct, frozen=True, gc=False):
     bypasses_extender: bool = False  # its scheduler does not ask gpupin
     has_lock: bool = False  # the webhook has given it anti-affinity against other pins
     assigned: StoredAssignment | None = None  # what the extender has told the node's relay
+    may_borrow: bool | None = None  # by its annotation; None leaves it to its namespace's label
+    is_borrowing: bool = False  # `allocate` has found it nothing else, and is trying lent devices
+    borrowed_from: tuple[str, ...] = ()  # the reservations that its Binding names
+    runs_at_most: float | None = None  # its `activeDeadlineSeconds` and its grace period
 
     @property
     def ref(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def deadline(self) -> float:
+        """By when it must have ended."""
+        is_known = self.bound_at and self.runs_at_most is not None
+        return self.bound_at + (self.runs_at_most or 0) if is_known else math.inf
+
+    def consents_to_borrow(self, labelled_namespaces: Container[str]) -> bool:
+        by_label = bool(self.namespace) and self.namespace in labelled_namespaces
+        return by_label if self.may_borrow is None else self.may_borrow
+
+    def if_bound_at(self, now: float) -> "Pod":
+        """Gives a waiting pod its deadline, which `allocate` cannot do, since it has no clock."""
+        return self if self.runs_at_most is None else replace(self, bound_at=now)
 
     def place_in_line(self, preempted_at: float = math.inf) -> tuple[int | float | str, ...]:
         """Of two waiting pods, the one with the greater value goes first.
@@ -65,6 +84,8 @@ class Pod(Struct, frozen=True, gc=False):
         return self.priority, -preempted_at, -self.created_at, pins, not shared, self.uid
 
 
-def new_pod(demand: Demand, strategy: Strategy | None = None) -> Pod:
+def new_pod(
+    demand: Demand, strategy: Strategy | None = None, namespace: str = "", may_borrow: bool = False
+) -> Pod:
     """Stands for any new pod of default priority with this demand."""
-    return Pod("", "", "", demand, strategy=strategy)
+    return Pod("", namespace, "", demand, strategy=strategy, may_borrow=may_borrow)

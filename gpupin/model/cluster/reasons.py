@@ -12,6 +12,8 @@ from typing import NamedTuple
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.health import Health
 from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.reservations import Access
 
 
 class Reason(StrEnum):
@@ -22,7 +24,8 @@ class Reason(StrEnum):
     FAULTY = "faulty"
     SICK = "sick"  # a lost or faulty device is sick too
     CORDONED = "cordoned"
-    RESERVED = "reserved"
+    RESERVED = "reserved"  # for pins only
+    KEPT_FOR_OWNERS = "kept-for-owners"  # reserved, for their requests too
     PINNED = "pinned"
     IN_USE = "in-use"
     OUTSIDE_USE = "outside-use"
@@ -57,7 +60,7 @@ class Bars(Enum):
 
     NONE = auto()
     ALL = auto()
-    OTHER_NAMESPACES = auto()  # all but those that the device is reserved for
+    OTHER_NAMESPACES = auto()  # all but those that the device's reservation admits
     UNLESS_ALL_SHARE = auto()  # all, unless the new pin and every other pin are shared
     UNLESS_TIME_SLICED = auto()  # replicas are shared by design, so load costs none of them
 
@@ -121,6 +124,15 @@ MEANINGS = {
         closes_node=True,
         is_restriction=True,
     ),
+    # The relay cannot hide it, since the kubelet must be able to give it to an owner.
+    Reason.KEPT_FOR_OWNERS: Meaning(
+        "reserved for other namespaces",
+        State.RESERVED,
+        pins=Bars.OTHER_NAMESPACES,
+        requests=Bars.OTHER_NAMESPACES,
+        ends=Ends.BY_AN_ADMIN,
+        is_restriction=True,
+    ),
     Reason.PINNED: Meaning(
         "pinned by another pod",
         State.PINNED,
@@ -182,13 +194,15 @@ def reasons_for(
     The Node tells of its faults and restrictions. The caller adds what it knows of its use.
     """
     is_sick = (health or node.health_of(device)).is_sick
+    reserved = node.reservation_of(device)
     applies = {
         Reason.LOST: device.lost,
         Reason.SPLIT: device.split,
         Reason.FAULTY: is_sick and node.is_faulty(device),
         Reason.SICK: is_sick,
         Reason.CORDONED: node.is_cordoned(device),
-        Reason.RESERVED: node.reserved_for(device) is not None,
+        Reason.RESERVED: reserved is not None and reserved.pins_only,
+        Reason.KEPT_FOR_OWNERS: reserved is not None and not reserved.pins_only,
         Reason.PINNED: pinned,
         Reason.IN_USE: in_use,
         Reason.OUTSIDE_USE: outside_use,
@@ -199,14 +213,14 @@ def reasons_for(
 
 
 def barring_pin(
-    reasons: Reasons, node: Node, device: Device, namespace: str, *, all_share: bool = False
+    reasons: Reasons, node: Node, device: Device, pod: Pod, *, all_share: bool = False
 ) -> Iterator[Reason]:
-    """Those of the device's reasons that keep off a pin from this namespace."""
+    """Those of the device's reasons that keep off this pod's pin."""
     for reason in reasons:
         match reason.meaning.pins:
             case Bars.ALL:
                 yield reason
-            case Bars.OTHER_NAMESPACES if namespace not in (node.reserved_for(device) or ()):
+            case Bars.OTHER_NAMESPACES if node.access(device, pod) is Access.NONE:
                 yield reason
             case Bars.UNLESS_ALL_SHARE if not all_share:
                 yield reason
@@ -214,7 +228,7 @@ def barring_pin(
 
 @lru_cache(maxsize=256)
 def barring_requests(reasons: Reasons, *, time_sliced: bool) -> Reasons:
-    """Those of the device's reasons that keep off a request."""
+    """Those of the device's reasons that keep off every request."""
     barred = (Bars.ALL,) if time_sliced else (Bars.ALL, Bars.UNLESS_TIME_SLICED)
     return tuple(reason for reason in reasons if reason.meaning.requests in barred)
 

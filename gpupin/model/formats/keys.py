@@ -22,6 +22,10 @@ RELAY_SOCKET = "gpupin.sock"  # in the kubelet's device-plugins folder
 # On pods, from their authors.
 SHARE = "gpupin.io/share"
 STRATEGY = "gpupin.io/strategy"
+BORROW = "gpupin.io/borrow"  # also a label on namespaces, which the annotation overrides
+
+# On pods, from their Binding: the names of reservations, with commas between.
+BORROWED = "gpupin.io/borrowed"
 
 # On pods, from the webhook.
 LOCK_LABEL = "pin.gpupin.io/"

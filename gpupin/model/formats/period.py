@@ -52,9 +52,16 @@ def duration(seconds: float) -> str:
     return "".join(parts[:2]) or "0s"
 
 
+def parse_duration(text: str) -> float | None:
+    """The seconds in a text such as 7d or 1h30m."""
+    if not _DURATION.fullmatch(text.strip()):
+        return None
+    return sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
+
+
 def _moment(flag: str, text: str, now: float) -> float:
-    if _DURATION.fullmatch(text.strip()):
-        return now - sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
+    if (seconds := parse_duration(text)) is not None:
+        return now - seconds
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:

@@ -11,7 +11,11 @@ VERSION = 1
 
 
 class EvictionReason(StrEnum):
-    PRIORITY = "priority"  # the victim has a lower priority than the waiting pod
+    """In the order in which victims are preferred."""
+
+    BORROWED = "borrowed"  # the victim has borrowed from a reservation of the waiting pod's
+    RESERVED = "reserved"  # it is on a device of such a reservation, and its notice has run out
+    PRIORITY = "priority"  # it has a lower priority than the waiting pod
 
 
 class Plan(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -19,7 +23,7 @@ class Plan(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True
 
     node: str
     victims: tuple[str, ...]
-    reason: str  # an EvictionReason, or one that a later release adds
+    reason: str  # the least preferred EvictionReason among them, or one that a later release adds
     made_at: float
     # The hold lasts at least until then: for victims without GPUs, which the ledger does not
     # follow, for pods that were terminating already, and for a scheduler that retries late.
@@ -40,8 +44,20 @@ class Pause(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
     was_outranked: bool = False
 
 
+class Notice(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A pod on a reserved device has been told that it may be evicted for an owner."""
+
+    until: float  # not before then
+    protected_until: float  # and before then only if its disruption budget allows
+
+
+def notice_key(pod: str, reservation: str) -> str:
+    return f"{pod}/{reservation}"
+
+
 class Plans(Struct, frozen=True, kw_only=True, rename="camel"):
     version: int = VERSION
     plans: dict[str, Plan] = {}  # by the waiting pod
     pauses: dict[str, Pause] = {}  # likewise
+    notices: dict[str, Notice] = {}  # by `notice_key`
     evicted_at: tuple[float, ...] = ()  # a time for each victim of the last minute

@@ -47,6 +47,7 @@ class RelayStatus(Struct, frozen=True, kw_only=True, gc=False):
     mode: str = keys.FENCE_MODE
     devices: tuple[RelayDevice, ...] = ()
     problem: str | UnsetType = UNSET  # why it leaves the node to the device plugin
+    reservations: bool = False  # it follows GPUReservations, which earlier releases do not
 
 
 def too_many_replicas(number: int) -> str:

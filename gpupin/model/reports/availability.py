@@ -10,7 +10,7 @@ from gpupin.model.cluster.card_models import is_model, lookalikes
 from gpupin.model.cluster.devices import Kind
 from gpupin.model.cluster.selector_annotations import EXCLUDE, KIND, MODEL
 from gpupin.model.formats import keys
-from gpupin.model.reports.nodes import NodeRow, Toleration
+from gpupin.model.reports.nodes import ModelCount, NodeRow, Toleration
 from gpupin.model.reports.view import Row
 
 UNKNOWN_MODEL = "unknown"
@@ -24,6 +24,8 @@ class Figures(Row):
     reason: str | None  # why it is not measured
     capacity: int  # free or not
     tainted: dict[str, int]  # free, but in neither figure above; by the key of the taint
+    own: int  # the part of `total` that is reserved for the namespace that was asked about
+    borrowable: int  # how many more are lent, to a pod that consents to borrow
 
 
 class Line(Figures):
@@ -59,6 +61,12 @@ class _Part(NamedTuple):
     row: NodeRow
     total: int
     free: int
+    own: int
+    borrowable: int
+
+    @classmethod
+    def of(cls, row: NodeRow, count: NodeRow | ModelCount) -> "_Part":
+        return cls(row, count.total, count.free, count.own, count.borrowable)
 
 
 def availability(
@@ -74,10 +82,10 @@ def _resource(rows: Sequence[NodeRow], prometheus_problem: str | None) -> Resour
     by_model: dict[str, list[_Part]] = defaultdict(list)
     for row in rows:
         for model, count in row.models.items():
-            by_model[model].append(_Part(row, count.total, count.free))
+            by_model[model].append(_Part.of(row, count))
         if not row.models:
-            by_model[row.model or UNKNOWN_MODEL].append(_Part(row, row.total, row.free))
-    every = [_Part(row, row.total, row.free) for row in rows]
+            by_model[row.model or UNKNOWN_MODEL].append(_Part.of(row, row))
+    every = [_Part.of(row, row) for row in rows]
     # Without `gpupin.io/kind`, a pod could get another kind, or be made to wait for whole GPUs.
     named_as = {row.kind for row in rows if not keys.names_its_kind(row.resource)}
     needs_kind = bool(named_as - {Kind.WHOLE})
@@ -166,4 +174,6 @@ def _figures(parts: Sequence[_Part], prometheus_problem: str | None) -> Figures:
         reason=(prometheus_problem or unread) if guessed else None,
         capacity=sum(part.total for part in parts),
         tainted=dict(sorted(tainted.items())),
+        own=sum(part.own for part in usable),
+        borrowable=sum(part.borrowable for part in usable),
     )

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from gpupin.model.allocate.availability import free_replicas, unclaimed_replicas
 from gpupin.model.allocate.free_count import free_count, refusal_of
+from gpupin.model.allocate.reserved import kept_from
 from gpupin.model.cluster import dra
+from gpupin.model.cluster.pods import new_pod
 from gpupin.model.cluster.reasons import State, main_reason
 from gpupin.model.cluster.requests import Demand, DeviceRequest
 from gpupin.model.cluster.selectors import Selector
@@ -79,7 +81,8 @@ _NO_OFFER = _Offer()
 
 def _offer(node: NodeState, found: ResourceState, states: dict[str, State]) -> _Offer:
     free = 0 if node.node.out_of_service else free_count(node, found.resource.name)
-    uuids = frozenset(free_replicas(found) if free else ())
+    kept = kept_from(node, new_pod(Demand()), found)
+    uuids = frozenset(free_replicas(found) if free else ()) - kept
     return _Offer(uuids, free, sum(states[uuid] is State.FREE for uuid in uuids))
 
 

@@ -55,6 +55,9 @@ class GpuRow(Row):
     numa_node: int | None
     unused_profiles: list[str]  # the MIG profiles that the card supports and has no slice of
     kind: Kind
+    reservation: str | None  # the name of the GPUReservation that has it
+    lends: bool  # that reservation does
+    borrowed: bool  # a holder has borrowed it
 
 
 def gpu_rows(view: View) -> Iterator[GpuRow]:
@@ -67,7 +70,7 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
     each, node, device = status.device, state.node, status.device.device
     resource = status.resource.resource if status.resource else None
     reading = view.readings(node.name).get(device.series)
-    namespaces, note = node.reserved_for(device), node.cordon_note(device)
+    reserved, note = node.reservation_of(device), node.cordon_note(device)
     return GpuRow(
         uuid=device.uuid,
         node=node.name,
@@ -79,7 +82,7 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
         state=status.state,
         holders=[pod.ref if view.may_see(pod.namespace) else None for pod in each.holders],
         cordoned=node.is_cordoned(device),
-        reserved_for=None if namespaces is None else list(filter(view.may_see, namespaces)),
+        reserved_for=list(filter(view.may_see, reserved.namespaces)) if reserved else None,
         percent=reading.percent if reading else None,
         memory_used_mib=reading.memory_mib if reading else None,
         memory_mib=device.memory_mib,
@@ -95,6 +98,9 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
         numa_node=device.numa_node,
         unused_profiles=_unused_profiles(state, device),
         kind=device.kind,
+        reservation=reserved.name if reserved else None,
+        lends=bool(reserved and reserved.lends),
+        borrowed=bool(reserved and any(map(reserved.has_lent_to, each.holders))),
     )
 
 

@@ -11,6 +11,7 @@ from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.readings import Average
 from gpupin.model.cluster.requests import Amounts
 from gpupin.model.formats.period import HOUR
+from gpupin.model.reports.reservations import standing_of
 from gpupin.model.reports.view import Row, View
 from gpupin.model.usage.charges import shares_of
 from gpupin.model.usage.waste import is_idle
@@ -37,6 +38,9 @@ class JobRow(Row):
     wasted_gpu_hours: float | None
     suspect: str | None  # a device list, such as `all`, by which it sees GPUs that it does not hold
     kinds: list[Kind]  # of what it has, once it has a node
+    reservation: str | None  # the GPUReservation whose devices it is on, as an owner or not
+    borrowed: bool
+    notice_until: float | None  # from when it may be evicted for an owner
 
 
 def gpu_pods(view: View) -> list[Pod]:
@@ -98,6 +102,7 @@ def _row(view: View, pod: Pod) -> JobRow:
     idle = average is not None and _is_idle(view, average)
     idle_since, wasted = _waste(view, pod, devices) if idle else (None, None)
     visible, suspect = view.may_see(pod.namespace), view.ledger.suspects().get(pod.uid)
+    standing = standing_of(view.ledger, pod)
     return JobRow(
         namespace=pod.namespace if visible else None,
         name=pod.name if visible else None,
@@ -117,6 +122,9 @@ def _row(view: View, pod: Pod) -> JobRow:
         wasted_gpu_hours=wasted,
         suspect=suspect.sees if suspect else None,
         kinds=_kinds(view, pod, devices),
+        reservation=standing.reservation,
+        borrowed=standing.borrowed,
+        notice_until=standing.notice_until,
     )
 
 

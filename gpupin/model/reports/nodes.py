@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from gpupin.model.state.node_state import NodeState, ResourceState
 _CLOSED_BECAUSE: dict[str, str] = {
     Code.HELD_FOR_PIN: "kept for a waiting pin",
     Code.HELD_FOR_PREEMPTOR: "kept for a pod that others are evicted for",
+    Reason.RESERVED: "reserved",
     Code.UNREADABLE: "has a pod that gpupin cannot read",
 }
 
@@ -31,6 +33,14 @@ _CLOSED_BECAUSE: dict[str, str] = {
 class ModelCount(Row):
     total: int
     free: int  # for a pod that selects this model
+    own: int = 0
+    borrowable: int = 0
+
+
+class _Free(NamedTuple):
+    free: int = 0
+    own: int = 0
+    borrowable: int = 0
 
 
 class Toleration(Struct, frozen=True, order=True):
@@ -62,6 +72,8 @@ class NodeRow(Row):
     sick: int  # the lost and the faulty included
     kind: Kind
     missing: int  # offered by the device plugin, but not found by the agent
+    own: int = 0  # the part of `free` that is reserved for the namespace that was asked about
+    borrowable: int = 0  # how many more a pod could get by borrowing
 
 
 def node_rows(view: View, selector: Selector = ANY_DEVICE) -> Iterator[NodeRow]:
@@ -87,10 +99,12 @@ def _row(
     sampled = [readings[d.series].sampled_at for d in resource.devices if d.series in readings]
     models = Counter(each.device.model for each in selected if each.device.model)
     present = [each for each in found.devices if not each.device.lost]
-    free = 0 if node.out_of_service else free_count(state, resource.name, selector)
+    free = _free(state, resource.name, selector, view.namespace)
 
-    def free_of(model: str) -> int:
-        return free and free_count(state, resource.name, _with_model(selector, model, models))
+    def count_of(model: str, devices: int) -> ModelCount:
+        of_model = _with_model(selector, model, models)
+        found = _free(state, resource.name, of_model, view.namespace) if any(free) else free
+        return ModelCount(total=devices * replicas, **found._asdict())
 
     return NodeRow(
         name=node.name,
@@ -100,20 +114,17 @@ def _row(
         # A claim holds a device without a limit.
         counted=found.requested or sum(each.held_by_request for each in present),
         pinned=sum(bool(each.pins) for each in present) * replicas,
-        withheld=sum(each.restricted and not each.pins for each in present) * replicas,
+        withheld=sum(map(_is_withheld, present)) * replicas,
         lost=(len(found.devices) - len(present)) * replicas,
         foreign=sum(each.in_outside_use for each in present) * replicas,
-        free=free,
+        free=free.free,
         measured=found.measured,
         reading_age_seconds=round(max(0, view.now - min(sampled)), 1) if sampled else None,
-        closed=None if free else why_closed(state, found),
+        closed=None if free.free else why_closed(state, found),
         unavailable=node.unavailable,
         relay=resource.source is Source.RELAY,
         faulty=sum(Reason.FAULTY in each.reasons for each in present) * replicas,
-        models={
-            model: ModelCount(total=devices * replicas, free=free_of(model))
-            for model, devices in sorted(models.items())
-        },
+        models={model: count_of(model, devices) for model, devices in sorted(models.items())},
         replicas=replicas if resource.time_shared else None,
         taint=None if node.out_of_service else node.blocking_taint,
         tolerations=[
@@ -124,7 +135,25 @@ def _row(
         sick=sum(each.sick for each in found.devices) * replicas,
         kind=resource.kind,
         missing=resource.missing_devices * replicas,
+        own=free.own,
+        borrowable=free.borrowable,
     )
+
+
+def _free(state: NodeState, resource: str, selector: Selector, namespace: str) -> _Free:
+    if state.node.out_of_service:
+        return _Free()
+    to_anyone = free_count(state, resource, selector)
+    if not state.node.reservations:
+        return _Free(to_anyone)
+    free = free_count(state, resource, selector, namespace)
+    with_lent = free_count(state, resource, selector, namespace, may_borrow=True)
+    return _Free(free, own=free - to_anyone, borrowable=with_lent - free)
+
+
+def _is_withheld(each: DeviceState) -> bool:
+    is_kept_idle = each.restricted and not each.held_by_request
+    return not each.pins and (each.is_withheld_from_requests or is_kept_idle)
 
 
 def _with_model(selector: Selector, model: str, on_the_node: Iterable[str]) -> Selector:

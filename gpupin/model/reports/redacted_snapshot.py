@@ -5,7 +5,7 @@ A command then computes its answer as it always does. Pods go by UID and namespa
 the command can put in the names that its user may read, and no others.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from gpupin.model.cluster.dra import Claim
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.readings import Average, Reading
+from gpupin.model.cluster.reservations import Reservation
 from gpupin.model.cluster.topology import Scores, Topology
 from gpupin.model.formats.stored_assignment import StoredAssignment
 from gpupin.model.state.ledger import Ledger
@@ -44,6 +45,8 @@ class Objects(Struct):
     pods: list[Pod]
     claims: list[Claim]
     problem: str | None = None  # why they may be out of date
+    reservations: list[Reservation] = []
+    borrowing_namespaces: list[str] = []
 
 
 def is_named(namespace: str) -> bool:
@@ -75,11 +78,15 @@ def put_readings(ledger: Ledger, found: Readings) -> None:
 
 def objects_of(ledger: Ledger, aliases: Mapping[str, str], now: float) -> Objects:
     nodes = list(ledger.directory.nodes.values())
+    reservations = ledger.directory.reservations
+    plain = (replace(node, labels={}, topology=None, reservations=()) for node in nodes)
     return Objects(
-        [replace(_with_namespaces(node, aliases), labels={}, topology=None) for node in nodes],
+        [_with_namespaces(node, aliases) for node in plain],
         {node.name: node.topology.scores for node in nodes if node.topology},
         [_without_names(pod, now) for pod in ledger.pods()],
         list(ledger.claims().values()),
+        reservations=[_with_owners(each, aliases) for each in list(reservations.by_name.values())],
+        borrowing_namespaces=sorted(_renamed(reservations.borrowing_namespaces, aliases)),
     )
 
 
@@ -88,6 +95,13 @@ def put_nodes(ledger: Ledger, found: Objects, names: Mapping[str, str]) -> None:
     for node in found.nodes:
         topology = topologies.get(found.link_scores.get(node.name, ()))
         ledger.directory.put_node(replace(_with_namespaces(node, names), topology=topology))
+
+
+def put_reservations(ledger: Ledger, found: Objects, names: Mapping[str, str]) -> None:
+    for namespace in filter(is_named, _renamed(found.borrowing_namespaces, names)):
+        ledger.directory.set_borrowing(namespace, consents=True)
+    for each in found.reservations:
+        ledger.directory.put_reservation(each.name, _with_owners(each, names))
 
 
 def put_other_pods(ledger: Ledger, found: Objects) -> None:
@@ -119,6 +133,7 @@ def _without_names(pod: Pod, now: float) -> Pod:
         bypasses_extender=pod.bypasses_extender,
         has_lock=pod.has_lock,
         assigned=pod.assigned and _without_container_names(pod.assigned),
+        borrowed_from=pod.borrowed_from,
     )
 
 
@@ -134,8 +149,15 @@ def _with_pods(reading: Reading, renamed: Mapping[str, str]) -> Reading:
 
 
 def _with_namespaces(node: Node, renamed: Mapping[str, str]) -> Node:
-    reserved = {
-        uuid: tuple(sorted(renamed.get(namespace, HIDDEN) for namespace in namespaces))
-        for uuid, namespaces in node.reserved.items()
-    }
+    reserved = {uuid: _renamed(namespaces, renamed) for uuid, namespaces in node.reserved.items()}
     return replace(node, reserved=reserved)
+
+
+def _with_owners(reservation: Reservation, renamed: Mapping[str, str]) -> Reservation:
+    """Its reason is dropped, since that may name them."""
+    namespaces = _renamed(reservation.spec.namespaces, renamed)
+    return replace(reservation, spec=replace(reservation.spec, namespaces=namespaces, reason=""))
+
+
+def _renamed(namespaces: Iterable[str], renamed: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(sorted(renamed.get(namespace, HIDDEN) for namespace in namespaces))

@@ -1,13 +1,14 @@
 """GPU-hours over a period, by namespace, GPU, model or node."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, field
 from msgspec.structs import replace
 
 from gpupin.model.formats.period import duration, timestamp
 from gpupin.model.reports.view import Row
+from gpupin.model.usage.charges import Use
 
 DIGITS = 4  # of an hour, so a third of a second
 MAX_GAPS_NAMED = 3
@@ -36,6 +37,18 @@ class UsageRow(Row, kw_only=True):
     used_hours: float
     idle_hours: float
     unmeasured_hours: float  # held, with no reading that says how much of it was used
+    borrowed_hours: float = 0  # the part of the held hours that reservations lent
+
+
+class ReservationUsage(Row):
+    """The GPU-hours of one reservation while it was Active."""
+
+    name: str
+    reserved_hours: float  # the sum of the next four
+    owner_hours: float
+    borrowed_hours: float
+    other_hours: float  # pods that were there before, and outside use
+    unused_hours: float
 
 
 class Gap(Row):
@@ -53,6 +66,7 @@ class UsageReport(Row):
     usage: list[UsageRow]
     gaps: list[Gap]
     notes: list[str]
+    reservations: list[ReservationUsage] = field(default_factory=list)
 
     @property
     def gap_seconds(self) -> float:
@@ -67,7 +81,13 @@ class UsageAnswer(Row):
 
 
 def usage_row(
-    held: float, used: float, unmeasured: float, *, foreign: bool, **labels: str | None
+    held: float,
+    used: float,
+    unmeasured: float,
+    borrowed: float = 0,
+    *,
+    foreign: bool,
+    **labels: str | None,
 ) -> UsageRow:
     return UsageRow(
         **labels,
@@ -76,13 +96,29 @@ def usage_row(
         used_hours=round(used, DIGITS),
         idle_hours=round(max(0, held - used - unmeasured), DIGITS),
         unmeasured_hours=round(unmeasured, DIGITS),
+        borrowed_hours=round(borrowed, DIGITS),
+    )
+
+
+def reservation_usage(name: str, hours: Mapping[str, float]) -> ReservationUsage:
+    """`hours` is by `Use`."""
+    owners, borrowers, others, unused = (round(hours.get(use, 0), DIGITS) for use in Use)
+    return ReservationUsage(
+        name=name,
+        reserved_hours=round(sum(hours.values()), DIGITS),
+        owner_hours=owners,
+        borrowed_hours=borrowers,
+        other_hours=others,
+        unused_hours=unused,
     )
 
 
 def total_of(rows: Iterable[UsageRow], **labels: str | None) -> UsageRow:
-    figures = [(row.held_hours, row.used_hours, row.unmeasured_hours) for row in rows]
-    held, used, unmeasured = (sum(each[at] for each in figures) for at in range(3))
-    return usage_row(held, used, unmeasured, foreign=False, **labels)
+    figures = [
+        (row.held_hours, row.used_hours, row.unmeasured_hours, row.borrowed_hours) for row in rows
+    ]
+    held, used, unmeasured, borrowed = (sum(each[at] for each in figures) for at in range(4))
+    return usage_row(held, used, unmeasured, borrowed, foreign=False, **labels)
 
 
 def in_order(rows: Iterable[UsageRow]) -> list[UsageRow]:

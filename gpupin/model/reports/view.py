@@ -27,6 +27,7 @@ class View:
     since: WastedSince = field(default_factory=WastedSince)
     processes: Processes = field(default_factory=dict)  # only for those who may list all pods
     may_see: Callable[[str], bool] = lambda namespace: True  # the names of that namespace's pods
+    namespace: str = ""  # whose reservations count as free
 
     def states(self) -> Iterator[NodeState]:
         """Of the nodes that have GPUs, by name."""

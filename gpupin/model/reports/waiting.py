@@ -1,7 +1,7 @@
 """A row per pod that waits for GPUs, with the reasons that `allocate` gives now."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from enum import StrEnum
 from math import isfinite
 
@@ -12,7 +12,7 @@ from gpupin.model.allocate.without_extender import allocate_as_its_scheduler_wil
 from gpupin.model.cluster import dra
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reasons import Reason
-from gpupin.model.cluster.requests import Demand
+from gpupin.model.formats.plans import EvictionReason
 from gpupin.model.reports.jobs import gpu_pods
 from gpupin.model.reports.view import Row, View
 from gpupin.model.state.node_state import NodeState
@@ -86,16 +86,25 @@ class _Nodes:
         self._states = {state.node.name: state for state in view.states()}
         # What these say also depends on the pod's priority and age.
         self._with_holds = [state for state in self._states.values() if state.waiters]
-        self._others = [state for state in self._states.values() if not state.waiters]
-        self._of_others: dict[tuple[Demand, bool], Counter[NodeAnswer]] = {}
+        rest = [state for state in self._states.values() if not state.waiters]
+        self._reserved = [each for each in rest if each.node.name in self._directory.reserved_nodes]
+        self._others = [
+            each for each in rest if each.node.name not in self._directory.reserved_nodes
+        ]
+        self._cache: dict[Hashable, Counter[NodeAnswer]] = {}
+        self._now = view.now
 
     def answers(self, pod: Pod) -> Counter[NodeAnswer]:
         demand, key = pod.demand, (pod.demand, pod.bypasses_extender)
+        pod = pod.if_bound_at(self._now)
         if demand.pins:
             return _answers(pod, self._with(demand.pins[0]))
-        if key not in self._of_others:
-            self._of_others[key] = _answers(pod, self._others)
-        return self._of_others[key] + _answers(pod, self._with_holds)
+        is_favoured = any(each.node.may_favour(pod) for each in self._reserved)
+        with_rights = key, is_favoured and (pod.namespace, pod.may_borrow, pod.runs_at_most)
+        for each, states in ((key, self._others), (with_rights, self._reserved)):
+            if each not in self._cache:
+                self._cache[each] = _answers(pod, states)
+        return self._cache[key] + self._cache[with_rights] + _answers(pod, self._with_holds)
 
     def holders_of(self, uuids: Iterable[str]) -> list[Pod]:
         devices = (state.devices[uuid] for uuid in uuids for state in self._with(uuid))
@@ -134,7 +143,8 @@ def _reason_of_its_own(view: View, pod: Pod) -> WaitReason | None:
             code=refusal.code, cause=f"Its namespace has {cause}.", remedy=refusal.remedy
         )
     if plan := view.ledger.plans().plans.get(pod.uid):
-        cause = f"Pods of lower priority on {plan.node} are being evicted for it."
+        whose = "of lower priority" if plan.reason == EvictionReason.PRIORITY else "on its GPUs"
+        cause = f"Pods {whose} on {plan.node} are being evicted for it."
         return WaitReason(code=Wait.PREEMPTING, cause=cause, remedy="It starts when they end.")
     if nodes := view.ledger.preempted_on(pod.uid):
         cause = f"The GPUs of pods that are ending on {nodes[0]} are kept for it."

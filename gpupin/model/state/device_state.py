@@ -79,5 +79,12 @@ class DeviceState(Struct, frozen=True, gc=False):
         return any(reason.meaning.is_restriction for reason in self.reasons)
 
     @property
+    def is_withheld_from_requests(self) -> bool:
+        """Whether an admin has done so for all of them."""
+        return any(
+            each.meaning.is_restriction and each.meaning.relay_hides for each in self.reasons
+        )
+
+    @property
     def kubelet_must_not_pick(self) -> bool:
         return any(reason.meaning.closes_node for reason in self.reasons)

@@ -43,7 +43,10 @@ class Ledger:
         self.lock = RLock()
         # These two have questions and changes of their own. The webhook uses them with no ledger.
         self.directory = Directory(
-            self._node_changed, ResourceNames(settings.gpu_resource), settings.gpu_taint
+            self._node_changed,
+            ResourceNames(settings.gpu_resource),
+            settings.gpu_taint,
+            may_lend=settings.preemption,
         )
         self.quotas = Quotas()
         self._facts: dict[str, NodeFacts] = {}  # by node
@@ -240,6 +243,11 @@ class Ledger:
         self._plans = plans
 
     # News from the watches and from Prometheus.
+
+    def notice_ran_out(self, node: str) -> None:
+        """No state shows that, but the node now has another victim."""
+        with self.lock:
+            self._notify(node)
 
     def put_pod(self, pod: Pod) -> None:
         with self.lock:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from functools import lru_cache
 from statistics import fmean
 
@@ -29,6 +30,7 @@ class Charge(Struct, frozen=True, gc=False):
     namespace: str | None  # None for outside use
     gpus: float
     percent: float | None  # the device's use; None without a reading
+    borrowed: float = 0  # the part of `gpus` that a reservation has lent
 
     @property
     def used(self) -> float | None:
@@ -40,8 +42,11 @@ def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charg
     node = state.node
     for each in state.devices.values():
         amounts: dict[str | None, float] = defaultdict(float)
+        borrowed: dict[str | None, float] = defaultdict(float)
         for pod, gpus in shares_of(state, each).items():
             amounts[pod.namespace] += gpus
+            if pod.borrowed_from and _is_lent(state, each, pod):
+                borrowed[pod.namespace] += gpus
         if not amounts and each.in_outside_use:
             amounts[None] = _size_of(state, each)
         # A lost device's last reading says nothing of now.
@@ -49,15 +54,62 @@ def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charg
         percent = reading.percent if reading else None
         for namespace, gpus in amounts.items():
             model = _model_of(state, each)
-            yield Charge(each.uuid, node.name, model, namespace, _shared(gpus), percent)
+            yield Charge(
+                each.uuid,
+                node.name,
+                model,
+                namespace,
+                _shared(gpus),
+                percent,
+                borrowed.get(namespace, 0),
+            )
 
     unlocated: dict[tuple[str | None, str], float] = defaultdict(float)
+    lent: dict[tuple[str | None, str], float] = defaultdict(float)
     for found in state.resources.values():
         for pod, replicas in found.unlocated_pods:
             model, size = _typical_device(state, found)
-            unlocated[model, pod.namespace] += replicas * size / found.resource.replicas
+            gpus = replicas * size / found.resource.replicas
+            unlocated[model, pod.namespace] += gpus
+            if any(_is_lent(state, each, pod) for each in found.devices):
+                lent[model, pod.namespace] += gpus
     for (model, namespace), gpus in unlocated.items():
-        yield Charge(None, node.name, model, namespace, gpus, percent=None)
+        yield Charge(None, node.name, model, namespace, gpus, None, lent.get((model, namespace), 0))
+
+
+class Use(StrEnum):
+    """Of a reserved GPU."""
+
+    OWNERS = "owners"
+    BORROWERS = "borrowers"
+    OTHERS = "others"  # pods that were there before, and outside use
+    UNUSED = "unused"
+
+
+def reservation_use(state: NodeState, found: Sequence[Charge]) -> Iterator[tuple[str, Use, float]]:
+    """The node's GPUs in each Active reservation, by who holds them. Takes the node's charges."""
+    present = [
+        each for each in state.devices.values() if not (each.device.split or each.device.lost)
+    ]
+    for reserved in state.node.reservations:
+        if reserved.starts_at is not None or reserved.name is None:
+            continue
+        own = [each for each in present if each.uuid in reserved.devices]
+        is_whole_node = len(own) == len(present)
+        on_it = [c for c in found if c.uuid in reserved.devices or (is_whole_node and not c.uuid)]
+        held = sum(each.gpus for each in on_it)
+        owners = sum(each.gpus for each in on_it if reserved.is_for(each.namespace or ""))
+        borrowers = sum(each.borrowed for each in on_it)
+        unused = max(0, sum(_size_of(state, each) for each in own) - held)
+        for use, gpus in zip(
+            Use, (owners, borrowers, held - owners - borrowers, unused), strict=True
+        ):
+            yield reserved.name, use, gpus
+
+
+def _is_lent(state: NodeState, each: DeviceState, pod: Pod) -> bool:
+    reserved = state.node.reservation_of(each.device)
+    return reserved is not None and reserved.has_lent_to(pod)
 
 
 def shares_of(state: NodeState, each: DeviceState) -> dict[Pod, float]:

@@ -26,7 +26,8 @@ def disruption_budgets(
             covered = (pod for pod in listed if _is_covered(pod, selector) and _is_healthy(pod))
             healthy = frozenset(pod["metadata"]["uid"] for pod in covered).difference(about_to_go)
             spare = len(healthy) - status.get("desiredHealthy", 0)
-            budgets.append(Budget(healthy, max(0, min(spare, status.get("disruptionsAllowed", 0)))))
+            allowed = max(0, min(spare, status.get("disruptionsAllowed", 0)))
+            budgets.append(Budget(healthy, allowed, is_disruption_budget=True))
     return budgets
 
 

@@ -206,7 +206,8 @@ class WirePod(NamespacedObject):
         waits = not (spec.node_name or metadata.deletion_timestamp)
         created, deleted = metadata.creation_timestamp, metadata.deletion_timestamp
         message = scheduled.message if scheduled and waits else None
-        grace = spec.termination_grace_period_seconds
+        grace, deadline = spec.termination_grace_period_seconds, spec.active_deadline_seconds
+        grace = DEFAULT_GRACE_SECONDS if grace is None else grace
         bound = (scheduled and scheduled.last_transition_time) or created
         return Pod(
             metadata.uid,
@@ -226,14 +227,26 @@ class WirePod(NamespacedObject):
             gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
             may_preempt=spec.preemption_policy != "Never",
             ends_at=deleted.timestamp() if deleted else None,
-            grace_seconds=DEFAULT_GRACE_SECONDS if grace is None else grace,
+            grace_seconds=grace,
             size=size_of(self.needs(_cpu_and_memory)),
             traits=self.traits(),
             containers=() if spec.node_name else requesting_containers(containers),
             bypasses_extender=not self.reaches_extender,
             has_lock=any(label.startswith(keys.LOCK_LABEL) for label in self.labels),
             assigned=stored_assignment.decode(self.annotations.get(stored_assignment.ANNOTATION)),
+            may_borrow=self.may_borrow,
+            borrowed_from=self.borrowed_from,
+            runs_at_most=None if deadline is None else deadline + grace,
         )
+
+    @property
+    def may_borrow(self) -> bool | None:
+        """A mistyped value does not consent."""
+        return self.annotations[keys.BORROW] == "true" if keys.BORROW in self.annotations else None
+
+    @property
+    def borrowed_from(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.annotations.get(keys.BORROWED, "").split(",")))
 
     def traits(self) -> PodTraits:
         spec = self.spec

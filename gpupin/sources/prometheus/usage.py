@@ -15,7 +15,15 @@ import msgspec
 from gpupin.background import paced
 from gpupin.errors import GpupinError, PrometheusError
 from gpupin.model.formats.period import DAY, HOUR, MINUTE, Period, duration
-from gpupin.model.reports.usage import By, Gap, UsageReport, gap_note, in_order, usage_row
+from gpupin.model.reports.usage import (
+    By,
+    Gap,
+    UsageReport,
+    gap_note,
+    in_order,
+    reservation_usage,
+    usage_row,
+)
 from gpupin.sources.prometheus.dcgm import Dcgm
 from gpupin.sources.prometheus.series import Sample
 from gpupin.text import quoted
@@ -24,6 +32,7 @@ T = TypeVar("T")
 
 HELD, FOREIGN = "gpupin_gpu_held", "gpupin_gpu_foreign"
 USED, UNMEASURED = "gpupin_gpu_used", "gpupin_gpu_unmeasured"
+BORROWED, RESERVED = "gpupin_gpu_borrowed", "gpupin_reserved_gpus"
 GPUS = "gpupin_gpus"  # is in every scrape that has the others, also when nothing is held
 
 # Each divides a day, so that periods which meet at midnight share no step and leave none out.
@@ -79,19 +88,23 @@ def read_usage(dcgm: Dcgm, asked: Period, by: By) -> UsageReport:
         raise GpupinError(f"this period is shorter than one step of {duration(plan.step)}")
 
     hours: dict[str, dict[_Group, float]] = defaultdict(lambda: defaultdict(float))
+    reserved: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     recorded: set[float] = set()
     for batch in plan.batches(period):
         if steps := queries.recorded_steps(plan, batch):
             recorded |= steps
-            for metric in (HELD, FOREIGN, USED, UNMEASURED):
-                for group, amount in queries.hours(metric, by, plan, batch):
-                    hours[metric][group] += amount
+            for metric in (HELD, FOREIGN, USED, UNMEASURED, BORROWED):
+                for labels, amount in queries.hours(metric, by.labels, plan, batch):
+                    hours[metric][_group(labels, by)] += amount
+            for labels, amount in queries.hours(RESERVED, ("reservation", "use"), plan, batch):
+                reserved[labels.get("reservation", "")][labels.get("use", "")] += amount
 
     rows = (
         usage_row(
             held,
             hours[USED].get(group, 0),
             hours[UNMEASURED].get(group, 0),
+            hours[BORROWED].get(group, 0),
             foreign=group.foreign,
             **dict(zip(by.labels, group.labels, strict=True)),
         )
@@ -118,6 +131,7 @@ def read_usage(dcgm: Dcgm, asked: Period, by: By) -> UsageReport:
         usage=in_order(rows),
         gaps=gaps,
         notes=notes,
+        reservations=[reservation_usage(name, reserved[name]) for name in sorted(reserved)],
     )
 
 
@@ -148,15 +162,15 @@ class _Queries:
         return {at for at in steps if at > batch.since}
 
     def hours(
-        self, metric: str, by: By, plan: _Plan, batch: Period
-    ) -> Iterator[tuple[_Group, float]]:
+        self, metric: str, by: tuple[str, ...], plan: _Plan, batch: Period
+    ) -> Iterator[tuple[dict[str, str], float]]:
         # Unless the scrape honours our labels, `namespace` is gpupin's own and ours has moved.
-        labels = ", ".join(["foreign", *by.labels, *(f"exported_{name}" for name in by.labels)])
+        labels = ", ".join(["foreign", *by, *(f"exported_{name}" for name in by)])
         total = f"sum_over_time({self._selector(metric)}[{_range(plan.window)}])"
         mean = f"sum by ({labels}) ({total}) / scalar({self._scrapes(plan)}) >= 0"
         promql = f"sum_over_time(({mean})[{_range(batch.seconds)}:{plan.step}s])"
         for sample in self._ask(promql, batch, Sample):
-            yield _group(sample.metric, by), float(sample.value[1]) * plan.step / HOUR
+            yield sample.metric, float(sample.value[1]) * plan.step / HOUR
 
     def _scrape_interval(self, period: Period) -> float:
         """At most this. Frequent scrapes show in the short range, even if they began just now."""
