@@ -15,12 +15,15 @@ from gpupin.errors import ApiError, GpupinError
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.selector_annotations import MODEL
 from gpupin.model.formats import keys
+from gpupin.model.formats.reservation import API_VERSION, KIND
 from gpupin.sources.kube.client import Json
 from gpupin.sources.objects.nodes import NODES, WireNode
 from gpupin.sources.objects.pods import WirePod
+from gpupin.sources.objects.reservations import RESERVATIONS
 from sandbox.cluster import Sandbox
 from sandbox.hardware import A100, H100, L4, Machine
 from sandbox.kubelets import USE_ANNOTATION
+from sandbox.namespace import Namespace
 from sandbox.pods import pod, waits_because
 from sandbox.processes import fetch, wait_for
 from webhook.edits.manifest import node_terms
@@ -62,6 +65,7 @@ class Story:
             self.burst,
             self.share,
             self.select,
+            self.lend,
         )
         for number, scene in enumerate(scenes, 1):
             self._say(f"\n{number}. {scene.__doc__}")
@@ -144,6 +148,24 @@ class Story:
         self._report(f"small asks for 1 {keys.GPU_RESOURCE}, with the annotation {MODEL}: L4")
         self._report_devices("small")
 
+    def lend(self) -> None:
+        """A reserved GPU is lent while its owner is away, and the owner gets it back."""
+        self._pods.clear()
+        owner, the_l4 = self._sandbox.namespace("vision"), {MODEL: "L4"}
+        spec = {"namespaces": [owner.name], "count": 1, "selector": {"model": "L4"}, "lend": True}
+        header = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "lab"}}
+        self._sandbox.kube.create(RESERVATIONS, header | {"spec": spec})
+        path = f"{RESERVATIONS}/lab"
+        status = wait_for("its status", lambda: self._sandbox.kube.get(path).get("status"))
+        self._report(f"reservation lab keeps {status['devices'][0]} for namespace {owner.name}")
+        self._pods.create(pod("guest", gpus=1, annotations=the_l4 | {keys.BORROW: "true"}))
+        self._report_devices("guest")
+        self._report(f"guest is told: {self._event('Borrowing')}")
+        owner.create(pod("train", gpus=1, annotations=the_l4))
+        self._report(f"train, of namespace {owner.name}, asks for an L4")
+        self._report(f"guest is told: {self._event('Preempted')}")
+        self._report_devices("train", owner)
+
     def prepare_for_visitors(self) -> None:
         sandbox = self._sandbox
         self._pods.clear()
@@ -186,9 +208,19 @@ class Story:
             self._report(f"{len(here)} run on {node}: {', '.join(here)}")
         return list(running)
 
-    def _report_devices(self, name: str) -> None:
+    def _event(self, reason: str) -> str:
+        path, query = (
+            f"/api/v1/namespaces/{self._pods.name}/events",
+            {"fieldSelector": f"reason={reason}"},
+        )
+        return str(
+            wait_for(f"Event {reason}", lambda: self._sandbox.kube.items(path, query))[0]["message"]
+        )
+
+    def _report_devices(self, name: str, namespace: Namespace | None = None) -> None:
         """As the node's relay reports them."""
-        node, uid = self._pods.wait_until_running(name), self._pods.get(name)["metadata"]["uid"]
+        pods = namespace or self._pods
+        node, uid = pods.wait_until_running(name), pods.get(name)["metadata"]["uid"]
 
         def devices() -> list[str]:
             found = self._node(node)

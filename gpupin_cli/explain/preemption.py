@@ -44,7 +44,12 @@ def forecast_preemption(
     }
     needs_its_word = bool(pause and not pause.was_outranked)
     scope = Scope(frozenset(proposed if needs_its_word else nodes), proposed=proposed)
-    scope = scope._replace(in_doubt=needs_its_word or not checks.may_list)
+    may_wait_anywhere = checks.may_list and not (pause and pause.taken_by is None)
+    in_doubt = needs_its_word or not checks.may_list
+    scope = scope._replace(in_doubt=in_doubt, may_wait_anywhere=may_wait_anywhere)
+    if needs_its_word:
+        own = frozenset(ledger.directory.nodes_reserved_for(pod.namespace))
+        scope = scope._replace(evict_on=scope.evict_on | own, for_borrowers_only=own)
 
     def best(spared: frozenset[str]) -> Option | WhyNot:
         return Search(ledger, candidates, checks, pod, scope._replace(spared=spared), now).best()

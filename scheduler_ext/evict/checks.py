@@ -65,7 +65,7 @@ class Checks:
     def room_for_gpu_pods(self, node: str, gone: Collection[str]) -> Size:
         """The CPU and memory that the ledger's pods share, once those pods have gone."""
         staying = (pod for uid, pod in self.pods_on(node).items() if uid not in gone)
-        taken = total_size(pod.size for pod in staying if pod.ends_at or not pod.demand)
+        taken = total_size(pod.size for pod in staying if pod.is_leaving or not pod.demand)
         has = size_of(filters.amounts_of(self._node(node)["status"]["allocatable"]))
         return Size(has.millicores - taken.millicores, has.bytes - taken.bytes)
 

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from gpupin.model.allocate.booking import allocate_on
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.cluster.pods import Pod, Size
+from gpupin.model.cluster.pods import SOON_SECONDS, Pod, Size
 from gpupin.model.formats.period import MINUTE
 from gpupin.model.formats.plans import Pause, Plan, Plans
 from gpupin.model.state.holds import FRESH_SECONDS, HOLD_SECONDS, Hold
 from gpupin.model.state.ledger import Ledger
-from gpupin.model.waiting.victims import SOON_SECONDS, devices_after, ends_soon
+from gpupin.model.waiting.victims import devices_after, ends_soon
 from scheduler_ext.evict.attempts import Attempts, is_recent
 from scheduler_ext.evict.search import Option, Scope
 
@@ -43,6 +43,7 @@ def scope_for(
         return None
     proposed = attempts.proposed if is_recent(attempts.proposed_at, now) else {}
     in_doubt = attempts.in_doubt or bool(pause and not pause.was_outranked)
+    may_wait_anywhere = not (attempts.in_doubt or (pause and pause.taken_by is None))
     if plan and not _takes_long(ledger, plan, now):
         # Its GPUs are seen to. It gets one more round if pods have taken its CPU or memory.
         if plan.is_extended or not is_asked or plan.node not in proposed:
@@ -52,16 +53,18 @@ def scope_for(
             proposed={plan.node: proposed[plan.node]},
             scheduler_is_asking=True,
             in_doubt=in_doubt,
+            may_wait_anywhere=may_wait_anywhere,
             extends_plan=True,
             spared=frozenset(other.uid for other in ledger.pods_on(plan.node)),
         )
     nodes = attempts.offered.union(proposed)
     if not in_doubt:
         nodes = nodes.union(attempts.proposed, unseen if pod.demand.limits else ())
-        # Nor does it see one that is no lower in priority.
-        nodes |= ledger.directory.nodes_reserved_for(pod.namespace)
         nodes -= attempts.passed_over
-    return Scope(nodes, attempts.offered, proposed, is_asked, in_doubt)
+    # The scheduler never sees a victim that is no lower in priority, so it cannot vouch for these.
+    own = frozenset(ledger.directory.nodes_reserved_for(pod.namespace) - attempts.passed_over)
+    scope = Scope(nodes | own, attempts.offered, proposed, is_asked, in_doubt, may_wait_anywhere)
+    return scope._replace(for_borrowers_only=own) if in_doubt else scope
 
 
 def hold_for(
@@ -201,7 +204,11 @@ def _overtaken_by(ledger: Ledger, pod: Pod, plan: Plan, now: float) -> Pod | Non
     if not later or devices_after(ledger, pod, plan.node, (*victims, *later), now) is None:
         return None
     # A pod of lower priority can get past the hold only if it bypasses gpupin. Name such a one.
-    return min(later, key=lambda other: other.priority)
+    lowest = min(later, key=lambda other: other.priority)
+    outranking = (
+        w.pod for w in state.waiters if w.hold.preempted and w.pod.priority > pod.priority
+    )
+    return lowest if lowest.bypasses_extender else next(outranking, lowest)
 
 
 def _takes_long(ledger: Ledger, plan: Plan, now: float) -> bool:

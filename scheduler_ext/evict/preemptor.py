@@ -253,7 +253,8 @@ class Preemptor:
             require_current_reservations(self._kube, self._ledger, pod, plan.node)
         evicted: list[Victim] = []
         try:
-            for victim in victims:
+            # A budget can be used up meanwhile. Let that show before the others have gone in vain.
+            for victim in sorted(victims, key=lambda each: not each.owner):
                 end(self._kube, self._catch_up, victim, term)
                 evicted.append(victim)
         except ApiError:

@@ -53,8 +53,10 @@ class Scope(NamedTuple):
     scheduler_is_asking: bool = False  # so it would delete its own victims, if they are handed back
     # gpupin's own checks have been wrong about this pod, so go by the scheduler's word alone.
     in_doubt: bool = False
+    may_wait_anywhere: bool = True  # not if it has had room before, and did not start
     extends_plan: bool = False  # it is for CPU or memory, on the node of the pod's open plan
     spared: frozenset[str] = frozenset()  # the UIDs of pods that may not be evicted for their GPUs
+    for_borrowers_only: frozenset[str] = frozenset()  # of `evict_on`, unless it has vouched for one
 
 
 class Option(NamedTuple):
@@ -125,7 +127,7 @@ class Search:
         nodes = [
             n for n in self._candidates.to_wait_on(self._pod) if n not in self._unfit_though_free
         ]
-        others = [] if scope.in_doubt else [node for node in nodes if not self._is_vouched(node)]
+        others = [node for node in nodes if scope.may_wait_anywhere and not self._is_vouched(node)]
         for node in paced([*filter(self._is_vouched, nodes), *others]):
             if self._candidates.victims(self._pod, node, self._now, may_evict=False) is None:
                 continue
@@ -201,13 +203,10 @@ class Search:
 
     def _why_it_must_wait(self, node: str) -> str | None:
         """Why other pods that are bound for the node could make any plan there vain."""
-        pod, now = self._pod, self._now
+        pod = self._pod
         wanted = {name for name, _ in pod.demand.limits}
-        rivals = (
-            p for p in self._nominated_on(node) if not wanted.isdisjoint(dict(p.demand.limits))
-        )
         # The scheduler counts the GPUs of both a nominated pod and its victim.
-        if any(rivals) and any(_lingers(p, now) for p in self._checks.pods_on(node).values()):
+        if any(wanted & dict(p.demand.limits).keys() for p in self._nominated_for_long(node)):
             return "is kept by kube-scheduler for another pod, until a slow one has terminated"
         state = self._ledger.state(node)
         may_get_any_device = any(each.demand.requested for each in self._arriving_on(node))
@@ -218,6 +217,12 @@ class Search:
         ):
             return "is about to start another pod, which its kubelet could give the pinned GPU"
         return None
+
+    def _nominated_for_long(self, node: str) -> list[Pod]:
+        """A nomination lasts while a victim is terminating, even once its plan has ended."""
+        nominated = self._nominated_on(node)
+        pods = self._checks.pods_on(node).values() if nominated else ()
+        return nominated if any(p.ends_at and not ends_soon(p, self._now) for p in pods) else []
 
     def _nominated_on(self, node: str) -> list[Pod]:
         """The other pods that the scheduler keeps room for there, when it tries this one."""
@@ -235,7 +240,11 @@ class Search:
         return _filtered_out(node, barred) if barred else None
 
     def _unchecked(self, node: str) -> WhyNot | None:
-        part = None if self._is_vouched(node) else self._checks.cannot_check()
+        if self._is_vouched(node):
+            return None
+        if node in self._scope.for_borrowers_only:
+            return _filtered_out(node, "has not been vouched for by the scheduler")
+        part = self._checks.cannot_check()
         return _filtered_out(node, f"cannot be checked against the pod's {part}") if part else None
 
     def _if_checkable(self, node: str, found: Option | WhyNot) -> Option | WhyNot:
@@ -285,9 +294,8 @@ class Search:
 
         # The GPUs are there, and the scheduler has been right before that something else is not.
         outcome = allocate_on(self._ledger, self._pod, node, self._now)
-        is_unexplained = self._scope.in_doubt and not (
-            isinstance(outcome, Refusal) or self._nominated_on(node)
-        )
+        nominated = self._nominated_on(node)  # the scheduler makes room for those too
+        is_unexplained = self._scope.in_doubt and not (isinstance(outcome, Refusal) or nominated)
 
         def is_explained(victim: Pod) -> bool:
             """Whether gpupin can see why it was chosen, and so when it can stay."""
@@ -300,7 +308,7 @@ class Search:
             )
             # In a further round, the scheduler may still be counting the victims of the first.
             has_gpus = victim.demand.limits or victim.demand.pins
-            return bool(has_gpus or self._scope.extends_plan or obstacle(rest))
+            return bool(has_gpus or self._scope.extends_plan or nominated or obstacle(rest))
 
         # One that must go for its CPU may free GPUs too, so that another can stay.
         victims = (*sorted(others, key=lambda pod: (by_importance(pod), pod.bound_at)), *for_gpus)
@@ -316,26 +324,20 @@ class Search:
 
     def _schedulers_option(self, node: str) -> Option | None:
         proposal = self._scope.proposed.get(node)
-        if not (proposal and self._scope.scheduler_is_asking):
+        # It would count both this pod and its victims, and find no room for those that go first.
+        if not (proposal and self._scope.scheduler_is_asking) or self._arriving_on(node):
             return None
-        pods = self._checks.pods_on(node)
-        victims, arriving = tuple(self._running(proposal, pods)), self._arriving_on(node)
-        # The scheduler fails if one of its victims has gone, and knows nothing of our other plans.
-        if not (victims and pods.keys() >= set(proposal.victims or ())):
+        pods, uids = self._checks.pods_on(node), set(proposal.victims or ())
+        victims = tuple(self._running(proposal, pods))
+        if not (victims and pods.keys() >= uids):  # it fails if one of its victims has gone
             return None
         # It would delete them all, each with its whole grace period.
         allowed = {each.uid for each in victims if each.reason is EvictionReason.PRIORITY}
-        not_ending = {uid for uid in proposal.victims or () if not pods[uid].ends_at}
-        if len(allowed) < len(victims) or not_ending - allowed:
+        if len(allowed) < len(victims) or not all(pods[uid].ends_at for uid in uids - allowed):
             return None
-        # A nomination that lasts would keep the pods of those plans from starting.
-        if arriving and cost(victims).ends_late:
-            return None
-        ending = (uid for uid, pod in pods.items() if ends_soon(pod, self._now))
-        gone = {*ending, *(victim.uid for victim in victims)}
-        # It also counts on any victim that is terminating already, however long that takes.
-        is_vouched = not arriving and gone.issuperset(proposal.victims or ())
-        if not is_vouched and self._checks.obstacle(node, gone, arriving):
+        # It also counts on a victim that is terminating already, however long that takes.
+        gone = allowed.union(uid for uid, pod in pods.items() if ends_soon(pod, self._now))
+        if uids - gone and self._checks.obstacle(node, gone, ()):
             return None
         for_gpus = needed_for_gpus(self._ledger, self._pod, node, victims, self._now)
         if for_gpus is None:
@@ -366,7 +368,8 @@ class Search:
         """The pods that room is being made for there. The scheduler has judged each one alone."""
         state = self._ledger.state(node)
         ahead = waiters_ahead_of(state, self._pod) if state else ()
-        return [waiter.pod for waiter in ahead if waiter.hold.preempted]
+        held = (waiter.pod for waiter in ahead if waiter.hold.preempted)
+        return list({pod.uid: pod for pod in (*held, *self._nominated_for_long(node))}.values())
 
 
 def needed_for_gpus(
@@ -379,10 +382,6 @@ def needed_for_gpus(
         if not chosen & on_node <= {other.uid for other in evictable(ledger, pod, node, now)}:
             return None
         return choose_victims(ledger, pod, node, now, [Budget(frozenset(on_node - chosen), 0)])
-
-
-def _lingers(pod: Pod, now: float) -> bool:
-    return pod.ends_at is not None and not ends_soon(pod, now)
 
 
 def _as_it_is(option: Option) -> Option:

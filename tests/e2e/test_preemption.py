@@ -1,9 +1,13 @@
 """Nobody is evicted in vain, under both routings that have an extender, with the chart's RBAC."""
 
+import time
+
 import pytest
 
 from gpupin.errors import ApiError
 from gpupin.model.formats import keys
+from gpupin.model.formats.period import timestamp
+from gpupin.sources.kube.client import Kube
 from sandbox import default_scheduler
 from sandbox.hardware import A100, Machine
 from sandbox.pods import pod
@@ -24,6 +28,7 @@ from tests.e2e.contested import (
     wait_for_its_relay,
     wait_until_told,
 )
+from tests.e2e.reserving import BORROWS, reserve, wait_for_phase
 
 MACHINE = Machine(NODE, relay=keys.EXACT_MODE).add(A100, 4)
 UUIDS = MACHINE.uuids
@@ -205,6 +210,17 @@ def refuse_evictions(cluster, team, prefix):
     return allow
 
 
+def kill_leader(cluster, routing):
+    if routing == "dedicated":
+        leader = leading_scheduler(cluster)
+        cluster.kube.delete(
+            f"/api/v1/namespaces/gpupin/pods/{leader.name}", {"gracePeriodSeconds": 0}
+        )
+        leader.thread.join()
+    else:
+        cluster.crash(*cluster.release.pods("extender"), "extender")
+
+
 def test_after_a_leader_dies_between_two_victims_the_plan_goes_on(cluster, routing, team, classes):
     shared = {"annotations": {keys.SHARE: "true"} | LINGERS}  # the scheduler sees no victim
     run_all(
@@ -215,14 +231,7 @@ def test_after_a_leader_dies_between_two_victims_the_plan_goes_on(cluster, routi
     team.create(pod("high", gpus=4, **HIGH, **HERE))
     assert wait_for("a victim", lambda: ending(team)).keys() == {"first"}
 
-    if routing == "dedicated":
-        leader = leading_scheduler(cluster)
-        cluster.kube.delete(
-            f"/api/v1/namespaces/gpupin/pods/{leader.name}", {"gracePeriodSeconds": 0}
-        )
-        leader.thread.join()
-    else:
-        cluster.crash(*cluster.release.pods("extender"), "extender")
+    kill_leader(cluster, routing)
     team.create(pod("later", gpus=1, **HERE))
     team.wait_until_waiting("later", "promised to a pod")
     allow()
@@ -235,3 +244,50 @@ def test_after_a_leader_dies_between_two_victims_the_plan_goes_on(cluster, routi
     team.delete("any")
     assert team.wait_until_running("high") == NODE
     cluster.release.wait_until_ready()
+
+
+def test_an_owner_gets_its_gpus_although_the_leader_dies_before_the_start(
+    cluster, routing, team, new_namespace
+):
+    vision, labels = new_namespace(), {"app": "guarded"}
+    week = {"terminationGracePeriodSeconds": 7 * 24 * 3600}
+    run_all(team, holder(0), holder(3))
+    start = timestamp(time.time() + 8)
+    reserve(cluster, vision, devices=UUIDS[:2], start=start, notice="8s", lend=True)
+    wait_for_phase(cluster, "Preparing")
+    wait_until_told(cluster, team, "holder-0", "GPUReserved")
+    annotations = BORROWS | LINGERS | {"gpupin.io/one-of": UUIDS[1]}
+    run_all(team, pod("borrower", gpus=1, annotations=annotations, labels=labels, **week))
+    budgets = f"/apis/policy/v1/namespaces/{team.name}/poddisruptionbudgets"
+    spec = {"selector": {"matchLabels": labels}, "maxUnavailable": 0}
+    cluster.kube.create(budgets, {"metadata": {"name": "guarded"}, "spec": spec})
+
+    kill_leader(cluster, routing)
+    vision.create(pod("owner", gpus=3, **HERE))
+    wait_for("both to be evicted", lambda: len(ending(team)) == 2)
+    assert (ending(team), wait_for_phase(cluster, "Active")["gpus"]) == (
+        {"holder-0": 30, "borrower": 120},
+        2,
+    )
+    conditions = {each["type"]: each for each in team.get("borrower")["status"]["conditions"]}
+    assert conditions["DisruptionTarget"]["reason"] == "EvictionByGpupin"
+    team.finish("holder-0")
+    team.finish("borrower")
+    assert vision.wait_until_running("owner") == NODE
+    cluster.release.wait_until_ready()
+
+
+@pytest.mark.slow
+def test_the_extenders_own_account_may_delete_a_pod_only_as_an_eviction_would(
+    cluster, routing, team, tmp_path
+):
+    if routing == "dedicated":
+        pytest.skip("it shares the account of kube-scheduler, which may delete any pod")
+    run_all(team, pod("gpu", gpus=1), pod("other"))
+    as_it = ("--as=system:serviceaccount:gpupin:gpupin-extender", "-n", team.name)
+    assert "only a GPU pod" in cluster.kubectl(*as_it, "delete", "pod", "other").stderr
+    assert "DisruptionTarget" in cluster.kubectl(*as_it, "delete", "pod", "gpu").stderr
+    token = cluster.kubectl("-n", "gpupin", "create", "token", "gpupin-extender").stdout.strip()
+    kubeconfig = cluster.sandbox.plane.write_kubeconfig(tmp_path / "config", token, team.name)
+    with pytest.raises(ApiError, match="DisruptionTarget"):
+        Kube(str(kubeconfig)).patch(f"{team.path}/gpu/status", {"status": {"phase": "Failed"}})

@@ -1,22 +1,26 @@
 """From each released version, taken from git, to this one, under running and arriving pods."""
 
 import itertools
+import re
 import shutil
 import signal
 import subprocess
 import tarfile
+import time
+from datetime import datetime
 
 import pytest
 
 from gpupin.errors import GpupinError
 from gpupin.model.formats import keys
-from sandbox import release
+from sandbox import default_scheduler, release
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from sandbox.runtime import LocalPod
 from tests.builders import ROOT
 from tests.e2e.cluster import MIG, A, B
 from tests.e2e.contested import LINGERS, ending, leading_scheduler, run_all, wait_until_told
+from tests.e2e.reserving import reserve, wait_for_phase
 
 FIRST, SECOND = "f62d01a", "de4d795"  # the commits of the released versions
 CA = "/api/v1/namespaces/gpupin/secrets/gpupin-ca"
@@ -33,7 +37,7 @@ def released_source(tmp_path, commit):
 
 
 @pytest.fixture
-def released(cluster, released_source, commit, monkeypatch):
+def install_released(cluster, released_source, commit, monkeypatch):
     """Installs the released chart, whose pods then run the released code."""
     environment = LocalPod._environment
 
@@ -43,12 +47,21 @@ def released(cluster, released_source, commit, monkeypatch):
         return environment(local, container) | extra
 
     monkeypatch.setattr(LocalPod, "_environment", with_released_code)
+
+    def install(values):
+        with monkeypatch.context() as patch:
+            patch.setattr(release, "CHART", released_source / "deploy/chart")
+            if commit == FIRST:
+                patch.delitem(cluster.release._base, "relay")
+            cluster.configure(values | {"image": {"tag": "released"}})
+
     cluster.uninstall()
-    with monkeypatch.context() as patch:
-        patch.setattr(release, "CHART", released_source / "deploy/chart")
-        if commit == FIRST:
-            patch.delitem(cluster.release._base, "relay")
-        cluster.configure({"image": {"tag": "released"}})
+    return install
+
+
+@pytest.fixture
+def released(install_released):
+    install_released({})
 
 
 @pytest.mark.parametrize("commit", [FIRST, SECOND])
@@ -123,3 +136,37 @@ def test_preemption_works_beside_a_released_replica_whichever_leads(
     wait_for("the new replica to lead", lambda: leading_scheduler(cluster) not in (None, old))
     assert preempts(1)
     wait_until_told(cluster, team, "high-1", "Preempting")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("routing", ["dedicated", "default-scheduler"])
+@pytest.mark.parametrize("commit", [SECOND])
+def test_a_reservation_outlives_a_rollback_and_pods_that_came_meanwhile_get_full_notice(
+    cluster, team, new_namespace, install_released, routing, tmp_path
+):
+    values, vision = {"routing": routing}, new_namespace()
+    default_scheduler.make_certificate(cluster.sandbox, tmp_path)
+    install_released(values)
+    if routing == "default-scheduler":
+        default_scheduler.call_the_extender(cluster.sandbox, tmp_path)
+        cluster.cleanup.callback(cluster.sandbox.plane.run_scheduler, {})
+    cluster.cleanup.callback(cluster.uninstall)
+    cluster.configure(values)
+    reserve(cluster, vision, nodes=[A.name], notice="10s")
+    wait_for_phase(cluster, "Active")
+
+    cluster.sandbox.helm("rollback", "gpupin", "1", "--namespace=gpupin")
+    cluster.values = {"rolled": "back"}
+    cluster.release.wait_until_ready()
+    run_all(team, pod("meanwhile", gpus=4, annotations=LINGERS, nodeSelector={"zone": "a"}))
+    assert wait_for_phase(cluster, "Active")["devices"] == sorted(A.uuids)
+
+    upgraded_at = time.time()
+    cluster.configure(values)
+    vision.create(pod("owner", gpus=1, nodeSelector={"zone": "a"}))
+    told = wait_until_told(cluster, team, "meanwhile", "GPUReserved")
+    until = datetime.fromisoformat(re.search(r"From (\S+) it", told)[1]).timestamp()
+    wait_for("the eviction", lambda: ending(team))
+    assert time.time() >= until >= upgraded_at + 9
+    team.finish("meanwhile")
+    assert vision.wait_until_running("owner") == A.name

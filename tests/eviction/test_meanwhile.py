@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpupin.model.cluster.quota import Quota
 from gpupin.model.formats import keys
-from gpupin.model.state.holds import HOLD_SECONDS
+from gpupin.model.state.holds import HOLD_SECONDS, Hold
 from tests.builders import GPU, gpus
 from tests.eviction.contest import CPUS, HIGH, PROMISED, Contest, needing
 
@@ -217,3 +217,62 @@ def test_nobody_is_evicted_beside_a_nominated_pod_whose_victim_is_slow_to_end():
     world.refused(gpus=1, offered=[])
     assert world.propose(n=["slow", "low"], violations=["n"]) == {}
     assert "is kept by kube-scheduler for another pod" in world.last_told()
+
+
+def test_a_pod_that_goes_first_leaves_a_later_plan_its_device_if_another_will_do():
+    world = Contest()
+    world.occupy("top", 3, priority=HIGH)
+    world.occupy("low", 0)
+    world.refused(pin=world.uuid(0))
+    assert world.preempt() == ["low"]
+    world.finish("low")
+    assert set(world.allocate("n", gpus=2, priority=2 * HIGH).requested_devices()) == set(
+        world.machines["n"].uuids[1:3]
+    )
+
+
+def test_behind_a_fence_no_request_is_bound_while_a_pins_victim_may_end_at_any_moment():
+    world = Contest(keys.FENCE_MODE)
+    world.occupy("low", 0)
+    world.refused(pin=world.uuid(0))
+    assert (world.free("n"), world.preempt(), world.free("n")) == (3, ["low"], 0)
+
+
+def test_behind_a_fence_a_pin_evicts_only_once_an_earlier_request_has_started():
+    world = Contest(keys.FENCE_MODE, [gpus("n", 2)])
+    world.occupy("one", 0)
+    world.occupy("two", 1)
+    world.refused("first", gpus=1)
+    assert world.preempt() == ["two"]
+    world.refused(pin=world.uuid(0))
+    assert world.preempt() == []
+    world.finish("two")
+    world.occupy("first", 1, priority=HIGH)
+    world.retry()
+    assert world.preempt() == ["one"]
+
+
+def test_a_hold_whose_devices_are_not_chosen_yet_keeps_their_number():
+    world = Contest()
+    world.pend("first", gpus=3, priority=HIGH)
+    world.ledger.hold(Hold("first", "n", world.now + HOLD_SECONDS, preempted=True))
+    assert world.free("n") == 1
+
+
+def test_the_scheduler_may_not_count_on_the_cpu_of_a_pod_that_is_slow_to_terminate():
+    world = Contest(machines=[gpus("n", 1)])
+    world.run("slow", "n", terminationGracePeriodSeconds=3600, **needing(CPUS))
+    world.terminate("slow")
+    world.occupy("low", 0)
+    world.refused(offered=[], **needing(1, gpus=1))
+    assert world.propose(n=["slow", "low"]) == {}
+
+
+def test_beside_an_open_plan_the_extender_evicts_so_that_the_scheduler_nominates_nobody():
+    world = Contest(machines=[gpus("n", 2)])
+    world.occupy("one", 0)
+    world.occupy("two", 1)
+    world.refused("first", gpus=1, offered=[])
+    assert world.propose("first", n=["two"]) == {"scheduler": ["two"]}
+    world.refused(gpus=1, offered=[])
+    assert world.propose(n=["one", "two"]) == {"extender": ["one"]}

@@ -130,6 +130,8 @@ def test_the_scheduler_may_break_a_budget_only_where_there_is_no_other_way(world
     world.protect(0, "lowest")
     world.refused(gpus=1, offered=[])
     assert world.propose(n=["lowest"], violations=["n"]) == {"extender": ["holder"]}
+    world.finish("holder")
+    world.occupy("high", 0, priority=HIGH)
     world.refused("second", gpus=1, offered=[])
     assert world.propose("second", n=["lowest"], violations=["n"]) == {"scheduler": ["lowest"]}
 

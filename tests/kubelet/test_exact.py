@@ -6,10 +6,13 @@ import pytest
 
 from gpupin.errors import ApiError
 from gpupin.model.formats import keys
+from gpupin.sources.objects.reservations import RESERVATIONS
 from sandbox.pods import container, pod
 from sandbox.processes import wait_for
 from sandbox.real_node.cluster import VALUES
 from sandbox.real_node.workload import mixed_pods
+from tests.e2e.contested import wait_until_told
+from tests.e2e.reserving import BORROWS, reservation, wait_for_phase
 from tests.kubelet.burst import A100S, GPUS, H100S, TWO_MODELS, run_a_burst, with_selectors
 from tests.kubelet.node import MACHINE, PROMPT
 
@@ -26,6 +29,31 @@ def mode():
 
 def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
     run_a_burst(team)
+
+
+def test_reserved_gpus_go_to_their_owner_a_borrower_gives_way_and_a_stranger_comes_last(
+    cluster, new_team, request
+):
+    owners, guests, bypassing = new_team(), new_team(), new_team(through_gpupin=False)
+    reserved, others = set(GPUS[2:5]), {*GPUS[:2], *GPUS[5:]}
+    cluster.kube.create(
+        RESERVATIONS, reservation("lab", owners, devices=sorted(reserved), lend=True)
+    )
+    request.addfinalizer(lambda: cluster.kube.delete(f"{RESERVATIONS}/lab"))
+    wait_for_phase(cluster, "Active")
+    owners.create(pod("first", gpus=1))
+    assert owners.wait_for_devices("first") < reserved
+    bypassing.create(pod("steered", gpus=len(others)))
+    assert bypassing.wait_for_devices("steered") == others
+
+    guests.create(pod("borrower", gpus=1, annotations=BORROWS))
+    lent = guests.wait_for_devices("borrower")
+    bypassing.create(pod("last", gpus=1))
+    assert bypassing.wait_for_devices("last") < reserved, "the kubelet had no other"
+    wait_until_told(cluster, bypassing, "last", "GPUReserved")
+    owners.create(pod("second", gpus=1))
+    assert owners.wait_for_devices("second") == lent
+    assert (guests.devices(), len(bypassing.devices())) == ({}, 2)
 
 
 def test_the_gpus_of_the_last_pod_to_complete_go_to_the_next(team):

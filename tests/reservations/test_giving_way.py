@@ -184,3 +184,16 @@ def test_an_owner_that_has_waited_long_evicts_as_soon_as_that_helps(world):
     assert [world.preempt(after=200) for _ in range(2)] == [[], []]
     world.finish("colleague")
     assert world.preempt() == ["borrower"]
+
+
+def test_after_a_failed_plan_an_owner_still_gets_lent_gpus_back_and_evicts_nobody_else(world):
+    world.borrow("first", 0)
+    world.occupy("low", 1, priority=-10, **OWNER)
+    world.owner_waits(gpus=1)
+    assert world.preempt() == ["first"]
+    world.finish("first")
+    world.occupy("bypassing", 0, schedulerName="other")
+    assert world.keep_trying(120, "owner", []) == []
+    world.finish("bypassing")
+    world.borrow("second", 0)
+    assert world.preempt(after=2) == ["second"]

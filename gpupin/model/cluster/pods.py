@@ -12,6 +12,9 @@ from gpupin.model.cluster.requests import Demand
 from gpupin.model.formats.stored_assignment import StoredAssignment
 from gpupin.settings import Strategy
 
+# A waiting pod counts on pods that will have ended within this time, and evicts nobody meanwhile.
+SOON_SECONDS = 300
+
 
 class Size(NamedTuple):
     """An amount of CPU and memory."""
@@ -42,7 +45,7 @@ class Pod(Struct, frozen=True, gc=False):
     gates: tuple[str, ...] = ()  # the scheduling gates that keep it from any scheduler
     may_preempt: bool = True  # False with `preemptionPolicy: Never`
     ends_at: float | None = None  # it is terminating, and this is the end of its grace period
-    grace_seconds: int = 30  # how long it may take to end, once it is evicted
+    grace_seconds: int = 30  # how long it may take to end, once it is evicted or deleted
     size: Size = Size()  # its effective request
     traits: PodTraits = PodTraits()
     unreadable: bool = False  # its demand is not known, so it may hold any device of its node
@@ -58,6 +61,11 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def ref(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it is terminating, with a grace period that is worth waiting for."""
+        return self.ends_at is not None and self.grace_seconds <= SOON_SECONDS
 
     @property
     def deadline(self) -> float:

@@ -48,7 +48,7 @@ class NodeState(Struct, frozen=True, gc=False):
     booked: tuple[Pod, ...]  # the pods whose Binding may not have been written yet
     mixing: Mixing
     has_unreadable_pod: bool = False
-    # Of the GPU pods that are not terminating. None unless CPU and memory are held for a plan.
+    # Of the GPU pods that are not leaving. None unless CPU and memory are held for a plan.
     size_of_pods: Size | None = None
 
     def resources_with(self, uuid: str) -> list[ResourceState]:
@@ -108,7 +108,7 @@ def node_state(
     resources = {each.resource.name: _resource_state(node, each, states) for each in requests}
     mixing = facts.history.settings.mixing
     has_unreadable_pod = any(pod.unreadable for pod in facts.pods.values())
-    staying = (pod.size for pod in facts.pods.values() if not pod.ends_at)
+    staying = (pod.size for pod in facts.pods.values() if not pod.is_leaving)
     size = total_size(staying) if any(waiter.hold.room for waiter in waiters) else None
     return NodeState(
         node, states, resources, tuple(waiters), tuple(booked), mixing, has_unreadable_pod, size

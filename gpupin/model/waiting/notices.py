@@ -28,7 +28,7 @@ def strangers(ledger: Ledger, exempt_namespaces: Collection[str] = ()) -> Iterat
     directory = ledger.directory
     for reservation in list(directory.reservations.by_name.values()):
         uuids = reservation.status.devices if reservation.status.is_in_force else ()
-        for node in {name for uuid in uuids for name in directory.nodes_with(uuid)}:
+        for node in sorted({name for uuid in uuids for name in directory.nodes_with(uuid)}):
             for pod in ledger.pods_on(node):
                 is_welcome = reservation.name in pod.borrowed_from or pod.namespace in (
                     *reservation.spec.namespaces,

@@ -8,16 +8,13 @@ from msgspec.structs import replace
 from gpupin.model.allocate.booking import allocate_on
 from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.allocate.reserved import kept_from
-from gpupin.model.cluster.pods import Pod
+from gpupin.model.cluster.pods import SOON_SECONDS, Pod
 from gpupin.model.cluster.reasons import Ends, Reason
 from gpupin.model.cluster.resources import Source
 from gpupin.model.state.holds import HOLD_SECONDS
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.state.node_state import NodeState, ResourceState
 from gpupin.model.waiting.eviction_reasons import Victim, as_victim
-
-# A waiting pod counts on pods that will have ended within this time, and evicts nobody meanwhile.
-SOON_SECONDS = 300
 
 Victims = tuple[Victim, ...]
 

@@ -227,7 +227,7 @@ class WirePod(NamespacedObject):
             gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
             may_preempt=spec.preemption_policy != "Never",
             ends_at=deleted.timestamp() if deleted else None,
-            grace_seconds=grace,
+            grace_seconds=(metadata.deletion_grace_period_seconds or 0) if deleted else grace,
             size=size_of(self.needs(_cpu_and_memory)),
             traits=self.traits(),
             containers=() if spec.node_name else requesting_containers(containers),
