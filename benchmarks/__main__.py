@@ -6,13 +6,23 @@ from pathlib import Path
 
 import click
 
-from benchmarks import admission, churn, placement, preemption, relay, scale, scheduling, trace
+from benchmarks import (
+    admission,
+    churn,
+    placement,
+    preemption,
+    relay,
+    reservations,
+    scale,
+    scheduling,
+    trace,
+)
 from benchmarks.chart import bar_chart
 from benchmarks.figures import Panels
 from benchmarks.trace.data import WHERE
 from gpupin.errors import GpupinError
 
-IN_THE_TABLE = ("scheduling", "admission", "scale")
+IN_THE_TABLE = ("scheduling", "reservations", "admission", "scale")
 PARTS = (*IN_THE_TABLE, "placement", "trace", "preemption", "relay", "churn")
 
 
@@ -43,6 +53,7 @@ def main(
 
     runners: dict[str, Callable[[], None]] = {
         "scheduling": lambda: scheduling.run(runs, tiny),
+        "reservations": lambda: reservations.run(runs, tiny),
         "admission": lambda: admission.run(runs, tiny),
         "scale": lambda: scale.run(runs, tiny),
         "placement": lambda: panels.update(placement.run(runs, tiny)),

@@ -56,7 +56,8 @@ def node_with_relay(
         )
         for uuid in machine.uuids
     )
-    status = msgspec.json.encode(RelayStatus(mode=keys.EXACT_MODE, devices=devices)).decode()
+    reported = RelayStatus(mode=keys.EXACT_MODE, devices=devices, reservations=True)
+    status = msgspec.json.encode(reported).decode()
     marker = {keys.RELAY_RESOURCE: str(MARKER_UNITS)}
     shown = {keys.GPU_RESOURCE: str(machine.replicas * (len(devices) - len(outside_use)))}
     relay = {

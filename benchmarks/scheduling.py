@@ -28,6 +28,7 @@ class Race:
 
     def __init__(self, sandbox: Sandbox, machines: Sequence[Machine], stack: ExitStack) -> None:
         self._sandbox, self._machines = sandbox, machines
+        self.free_gpus = 8 * len(machines)  # when no pod runs
         self.namespace = sandbox.namespace("bench", {keys.MODE: "off"})
         ours = sandbox.release.pods("scheduler")[0].processes
         self._processes: dict[str, list[Process]] = {
@@ -89,7 +90,7 @@ class Race:
         def is_empty() -> bool:
             free = fleet.extender_metric(self._sandbox, "gpupin_free_gpus")
             unmeasured = fleet.extender_metric(self._sandbox, "gpupin_unmeasured_nodes")
-            return (free, unmeasured) == (8 * len(self._machines), 0)
+            return (free, unmeasured) == (self.free_gpus, 0)
 
         if scheduler == keys.SCHEDULER_NAME:
             wait_for("an empty ledger", is_empty)
@@ -109,8 +110,8 @@ class Race:
 def run(runs: int, tiny: bool) -> None:
     nodes, pods, choosy, backlog = (4, 6, 4, 4) if tiny else (1000, 1500, 300, 1000)
     with Sandbox(scrape_seconds=1 if tiny else 15) as sandbox, ExitStack() as stack:
-        machines = [Machine(f"node-{n:04}").add(A100, 4).add(L4, 4) for n in range(nodes)]
-        race = _prepare(sandbox, machines, stack)
+        machines = mixed_machines(nodes)
+        race = prepare(sandbox, machines, stack)
         ours, stock = keys.SCHEDULER_NAME, "default-scheduler"
         rates, rates_alone, ceilings, model_rates, waits = [], [], [], [], []
         for _ in range(runs):
@@ -138,7 +139,11 @@ def run(runs: int, tiny: bool) -> None:
         report(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], unit, aim)
 
 
-def _prepare(sandbox: Sandbox, machines: list[Machine], stack: ExitStack) -> Race:
+def mixed_machines(count: int) -> list[Machine]:
+    return [Machine(f"node-{n:04}").add(A100, 4).add(L4, 4) for n in range(count)]
+
+
+def prepare(sandbox: Sandbox, machines: list[Machine], stack: ExitStack) -> Race:
     sandbox.exporter.render = exposition(machines, {}).__str__
     fleet.create_all(sandbox, NODES, map(fleet.node_with_relay, machines))
     sandbox.plane.run_scheduler(fleet.UNTHROTTLED | {"percentageOfNodesToScore": 100})

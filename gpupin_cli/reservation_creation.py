@@ -15,7 +15,7 @@ from gpupin.errors import ApiError, GpupinError
 from gpupin.model.cluster.directory import Directory
 from gpupin.model.cluster.reservations import Reservation
 from gpupin.model.formats import uuids
-from gpupin.model.formats.period import duration, parse_duration
+from gpupin.model.formats.period import DAY, MAX_DAYS, duration, parse_duration
 from gpupin.model.formats.reservation import (
     API_VERSION,
     DEFAULT_NOTICE,
@@ -129,8 +129,9 @@ def _check_flags(name: str, flags: Flags) -> None:
             "Give --until or --for, not both.",
         ),
         (
-            flags["duration"] and not parse_duration(flags["duration"]),
-            "--for takes a duration, such as 3h, 1h30m or 7d.",
+            flags["duration"]
+            and not 0 < (parse_duration(flags["duration"]) or 0) <= MAX_DAYS * DAY,
+            f"--for takes a duration of up to {MAX_DAYS} days, such as 3h, 1h30m or 7d.",
         ),
     ):
         if is_wrong:

@@ -37,9 +37,10 @@ class ReservationKeeper(Collector):
         statuses = review(self._ledger, known.values(), now, paced)
         work = self._clock.time() - now
         self._next_at = now + min(work * PAUSE_PER_SECOND_OF_WORK, MAX_PAUSE_SECONDS)
-        for name, status in statuses.items():
-            if status != known[name].status:
-                self._write(known[name], status)
+        changed = (name for name, status in statuses.items() if status != known[name].status)
+        errors = [self._write(known[name], statuses[name]) for name in changed]
+        if error := next(filter(None, errors), None):  # only now, so that it held up no other
+            raise error
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         labels = ["reservation", "phase"]
@@ -53,16 +54,14 @@ class ReservationKeeper(Collector):
                 satisfied.add_metric([each.name, phase], not each.status.shortfall())
         yield from (gpus, satisfied)
 
-    def _write(self, reservation: Reservation, status: Status) -> None:
+    def _write(self, reservation: Reservation, status: Status) -> ApiError | None:
         """Only if it is as the review saw it, so that no former leader undoes a later status."""
         patch = {"metadata": {"resourceVersion": reservation.resource_version}, "status": status}
         try:
             self._kube.patch(f"{RESERVATIONS}/{reservation.name}/status", patch)
         except ApiError as error:
-            if error.status not in (404, 409):  # the watch is about to tell
-                raise
-        else:
-            shortfall = status.shortfall()
-            remark = f". {shortfall.message}" if shortfall else ""
-            has = f"{status.gpus or 0} GPUs{remark}"
-            log.info("reservation %s is %s, with %s", reservation.name, status.phase, has)
+            return None if error.status in (404, 409) else error  # the watch is about to tell
+        shortfall = status.shortfall()
+        has = f"{status.gpus or 0} GPUs" + (f". {shortfall.message}" if shortfall else "")
+        log.info("reservation %s is %s, with %s", reservation.name, status.phase, has)
+        return None

@@ -14,6 +14,7 @@ from gpupin_cli.main import main
 from tests.builders import node_manifest
 
 APIS = {kind.name: kind.api for kind in KINDS} | {
+    "GPUReservation": "/apis/gpupin.io/v1alpha1",
     "ClusterPolicy": "/apis/nvidia.com/v1",
     "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1",
     "PodDisruptionBudget": "/apis/policy/v1",
@@ -27,6 +28,7 @@ CLUSTER_WIDE = (
     "ValidatingWebhook",
     "ClusterRole",
     "Priority",
+    "GPUReservation",
 )
 
 

@@ -4,13 +4,18 @@ import sys
 import threading
 import time
 
+import msgspec
 from msgspec.structs import replace
 
+from gpupin.model.cluster.reservations import Reservation
 from gpupin.model.cluster.suspects import Suspect
+from gpupin.model.formats.period import timestamp
 from gpupin.model.formats.processes import Process
+from gpupin.model.formats.reservation import Spec
 from gpupin.model.formats.signals import Signals, Xid
 from gpupin.model.reports.queues import QueueRow, Quota
 from gpupin.model.reports.usage import By, UsageReport, usage_row
+from gpupin.model.reservations.review import review
 from gpupin.model.usage.waste import WastedSince
 from sandbox.hardware import A100, H100, L4, Machine
 from tests.builders import GPU, with_relay
@@ -78,6 +83,22 @@ def lab(site, long_names=False):
     )
 
 
+def reserve(site):
+    """Some of each kind, on the nodes of `lab`."""
+    day, now, ledger = 24 * 3600, time.time(), site.world.ledger
+    weekly = {"schedule": "0 9 * * TUE,THU", "duration": "3h"}
+    week = {"start": timestamp(now + 3 * day), "end": timestamp(now + 10 * day)}
+    specs = {
+        "own-cards": {"namespaces": ["vision"], "devices": SICKLY.uuids[1:5], "lend": True},
+        "class": {"namespaces": ["students"], "count": 4, "repeat": weekly, "reason": "<b>CS 101"},
+        "deadline": {"namespaces": ["speech"], "count": 16, "selector": {"model": "H100"}} | week,
+    }
+    found = [Reservation(name, msgspec.convert(spec, Spec)) for name, spec in specs.items()]
+    statuses = review(ledger, found, now)
+    for each in found:
+        ledger.directory.put_reservation(each.name, replace(each, status=statuses[each.name]))
+
+
 def fleet(site, nodes):
     """Nodes of eight GPUs with three jobs each, and a waiting pod for every fifth."""
     for number in range(nodes):
@@ -106,5 +127,6 @@ def _queue(name, quota, stopped):
 if __name__ == "__main__":
     with Site(public_names=True) as running:
         fleet(running, int(sys.argv[1])) if sys.argv[1:] else lab(running)
+        reserve(running)
         print(running.url)
         threading.Event().wait()

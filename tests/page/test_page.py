@@ -256,6 +256,24 @@ def test_long_names_push_nothing_off_the_screen(browser, width):
         assert max(browser.run(f"{heights}.map((each) => each.offsetHeight)")) < 25
 
 
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_timeline_shows_two_weeks_of_reservations(site, browser, width):
+    scenes.reserve(site)
+    browser.open(site.url, width)
+    rectangles = "[...document.querySelectorAll(arguments[0])]"
+    bars = f"return {rectangles}.map((each) => parseFloat(each.getAttribute('width')))"
+    (week,), classes = (
+        browser.run(bars, f"[data-key={name}] rect") for name in ("deadline", "class")
+    )
+    assert (round(week), len(classes) in (3, 4, 5)) == (50, True)
+    assert "4 GPUs, for students: <b>CS 101" in browser.text("[data-key=class]")
+    assert "Only 15 such GPUs are healthy" in browser.text("[data-key=deadline]")
+    assert "4 more can be borrowed" in browser.text(".cards")
+    assert browser.run("return document.documentElement.scrollWidth <= innerWidth")
+    browser.click("[data-key=own-cards] a")
+    browser.wait_for("reservation own-cards, which lends")
+
+
 def test_names_follow_the_token_and_the_page_outlives_the_api_server(private_site, browser):
     site = private_site
     browser.open(f"{site.url}?view=waste")

@@ -79,6 +79,16 @@ def test_a_whole_node_keeps_its_cordoned_card_so_that_it_goes_on_serving_request
     assert not world.status().shortfall("ServesRequests")
 
 
+@pytest.mark.parametrize("same_node", [False, True])
+def test_it_keeps_its_devices_while_their_relay_restarts(same_node):
+    world = Campus(machines=[gpus("a", 2), gpus("b", 2)])
+    world.reserve(count=2, sameNode=same_node)
+    starting = with_relay(world.machines["a"], keys.EXACT_MODE)
+    starting["annotations"][keys.RELAY_STATUS] = '{"mode": "exact", "reservations": true}'
+    world.add(world.machines["a"], **starting)
+    assert places(world) == ["a0", "a1"]
+
+
 def test_same_node_moves_as_a_whole():
     world = Campus(machines=[gpus("a", 2), gpus("b", 3), gpus("c", 1)])
     world.reserve(count=2, sameNode=True)

@@ -38,9 +38,15 @@ class Offer(NamedTuple):
     devices: list[str]
 
 
-def healthy_devices(state: NodeState, selector: Selector) -> Iterator[DeviceState]:
-    """Those that a `count` may be given. Outside use may end, so that is only a drawback."""
+def healthy_devices(
+    state: NodeState, selector: Selector, has_already: Collection[str] = ()
+) -> Iterator[DeviceState]:
+    """Those that a `count` may be given. Outside use may end, so that is only a drawback.
+
+    It does not lose what it has while a restarting relay or device plugin offers nothing.
+    """
     offered = {each.uuid for found in state.resources.values() for each in found.devices}
+    offered.update(has_already)
     for each in (state.devices[device.uuid] for device in countable(state.node, selector)):
         trouble = trouble_of(state.node, each)
         if each.uuid in offered and trouble in (None, Reason.OUTSIDE_USE.meaning.cause):

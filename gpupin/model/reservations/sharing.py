@@ -4,7 +4,7 @@ Each keeps what it has. Then each, the oldest first, gets what it lacks: devices
 then those that another can swap for something else, and last those of a younger one.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
@@ -136,13 +136,14 @@ class Sharing:
         matching = (countable(self._directory.nodes[name], booking.selector) for name in nodes)
         return set(had).intersection(device.uuid for devices in matching for device in devices)
 
-    def _nodes_of(self, booking: Booking) -> Iterator[NodeState]:
+    def _on_its_nodes(self, booking: Booking) -> Pool:
         uuids = self._devices[booking.name]
         names = {name for uuid in uuids for name in self._directory.nodes_with(uuid)}
-        return filter(None, map(self._ledger.state, names))
+        states = filter(None, map(self._ledger.state, names))
+        return [(each, list(healthy_devices(each, booking.selector, uuids))) for each in states]
 
     def _healthy(self, booking: Booking) -> dict[str, DeviceState]:
-        found = (d for s in self._nodes_of(booking) for d in healthy_devices(s, booking.selector))
+        found = (each for _, devices in self._on_its_nodes(booking) for each in devices)
         return {each.uuid: each for each in found if each.uuid in self._devices[booking.name]}
 
     def _usable(self, booking: Booking) -> set[str]:
@@ -217,8 +218,7 @@ class Sharing:
             return sorted(filter(None, found), key=lambda offer: (offer.still_missing, offer))
 
         healthy = self._healthy(booking)
-        here = [(s, list(healthy_devices(s, booking.selector))) for s in self._nodes_of(booking)]
-        best = next(iter(offers(here)), None)
+        best = next(iter(offers(self._on_its_nodes(booking))), None)
         if not best or best.still_missing or best.may_be_of_no_use:
             everywhere = offers(self.pool(booking.selector))
             if best and not best.still_missing and set(best.devices) <= healthy.keys():
