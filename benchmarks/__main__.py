@@ -16,6 +16,7 @@ from benchmarks import (
     scale,
     scheduling,
     trace,
+    waiting,
 )
 from benchmarks.chart import bar_chart
 from benchmarks.figures import Panels
@@ -23,7 +24,8 @@ from benchmarks.trace.data import WHERE
 from gpupin.errors import GpupinError
 
 IN_THE_TABLE = ("scheduling", "reservations", "admission", "scale")
-PARTS = (*IN_THE_TABLE, "placement", "trace", "preemption", "relay", "churn")
+ON_THE_TRACE = ("trace", "waiting")
+PARTS = (*IN_THE_TABLE, "placement", *ON_THE_TRACE, "preemption", "relay", "churn")
 
 
 @click.command()
@@ -40,14 +42,14 @@ def main(
     parts: tuple[str, ...], runs: int, tiny: bool, trace_folder: Path | None, chart: Path | None
 ) -> None:
     """Run some of the benchmarks, or all. Each figure is a median, with its lowest and highest."""
-    if "trace" in parts and not trace_folder:
-        raise click.UsageError(f"trace needs --trace-folder. Get it from {WHERE}")
+    if not trace_folder and (part := next((p for p in parts if p in ON_THE_TRACE), None)):
+        raise click.UsageError(f"{part} needs --trace-folder. Get it from {WHERE}")
     chosen = [part for part in PARTS if part in parts or not parts]
     panels: Panels = {}
 
-    def run_trace() -> None:
+    def on_the_trace(run: Callable[[int, bool, Path], Panels | None]) -> None:
         if trace_folder:
-            panels.update(trace.run(runs, tiny, trace_folder))
+            panels.update(run(runs, tiny, trace_folder) or {})
         else:
             print("\nAlibaba's trace is left out. To run it, pass --trace-folder.")
 
@@ -57,7 +59,8 @@ def main(
         "admission": lambda: admission.run(runs, tiny),
         "scale": lambda: scale.run(runs, tiny),
         "placement": lambda: panels.update(placement.run(runs, tiny)),
-        "trace": run_trace,
+        "trace": lambda: on_the_trace(trace.run),
+        "waiting": lambda: on_the_trace(waiting.run),
         "preemption": lambda: preemption.run(tiny),
         "relay": lambda: relay.run(runs, tiny),
         "churn": lambda: churn.run(runs, tiny),

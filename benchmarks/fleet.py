@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from gpupin.model.cluster.reasons import Reason
 from gpupin.model.formats import keys
 from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
+from gpupin.model.state.ledger import Ledger
 from gpupin.sources.kube.client import Json
 from gpupin.sources.objects.nodes import NODES, WireNode
 from node_agent.nvml import Scan
@@ -65,6 +67,15 @@ def node_with_relay(
         "status": {"capacity": marker, "allocatable": marker | shown},
     }
     return merged(labelled_node(machine), relay)
+
+
+def report_holders(ledger: Ledger, name: str) -> None:
+    """What the node's relay publishes once every pod has got the devices it was assigned."""
+    node, pods = ledger.directory.nodes[name], ledger.pods_on(name)
+    assert node.relay is not None
+    holders = {u: (pod.uid,) for pod in pods if pod.assigned for u in pod.assigned.devices()}
+    devices = tuple(replace(d, holders=holders.get(d.uuid, ())) for d in node.relay.devices)
+    ledger.directory.put_node(replace(node, relay=replace(node.relay, devices=devices)))
 
 
 def create_all(sandbox: Sandbox, path: str, manifests: Iterable[Json]) -> None:

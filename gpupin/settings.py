@@ -60,6 +60,10 @@ class LedgerSettings:
     preemption: bool = True
     max_grace_seconds: int = field(default=120, metadata={"at_least": 1})
     node_hold_seconds: float = field(default=600, metadata={"may_be_zero": True})
+    line_after_seconds: float = field(default=0, metadata={"may_be_zero": True})
+    line_max_nodes_percent: float = 25
+    reclaim_notice_seconds: float = 1800
+    user_label: tuple[str, ...] = ()
     # dcgm-exporter collects every 30 s, and NVIDIA's charts scrape it every 15 s.
     max_lag_seconds: float = 45
     stale_seconds: float = 90

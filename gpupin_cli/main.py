@@ -19,6 +19,7 @@ COMMANDS = {
     "free": "free",
     "jobs": "jobs",
     "usage": "usage",
+    "reclaim": "reclaim",
     "queues": "queues",
     "explain": "explain",
     "cordon": "restrict",

@@ -4,11 +4,13 @@ import csv
 import io
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import click
 
+from gpupin.model.formats.period import duration
 from gpupin.text import printable
 
 Columns = Mapping[str, Callable[[Any], object]]
@@ -35,9 +37,14 @@ def reservation_column(rows: Iterable[Any]) -> Columns:
     """Only if one of these devices or jobs is in a reservation."""
 
     def cell(row: Any) -> str | None:
-        return f"{row.reservation} (borrowed)" if row.borrowed else row.reservation
+        is_lent = row.borrowed and row.reservation
+        return f"{row.reservation} (borrowed)" if is_lent else row.reservation
 
     return {"RESERVATION": cell} if any(row.reservation for row in rows) else {}
+
+
+def held_for_line(idle: int, since: float) -> str:
+    return f"{idle} idle, and held for a large pod for {duration(time.time() - since)} now"
 
 
 def note(text: str) -> None:

@@ -58,10 +58,10 @@ class Snapshot:
         if not self.may_list_pods:
             self._take_pods_from_dashboard()
         self._load_claims()
-        self._load_reservations()
         holds = PublishedHolds(kube, ledger, self.installation.namespace)
         if not holds.table().try_load(kube) and self.installation.exists:
             self.notes.append(NO_HOLDS)
+        self._load_reservations()
         plans.table(ledger, self.installation.namespace).try_load(kube)
 
         self._load_readings(by_dashboard=self._has_installed_url and not chooses_prometheus(flags))
@@ -99,7 +99,7 @@ class Snapshot:
             reader = WasteReader(self.ledger, self.telemetry.dcgm, idle)
             reader.refresh()
             view.averages, view.since = reader.averages, reader.since
-            self.notes += [self._with_advice(reader.problem)] if reader.problem else []
+            self.notes += [self.with_advice(reader.problem)] if reader.problem else []
         if self.may_list_pods:
             view.processes = read_processes(self.kube, self.installation.namespace, self.ledger)
 
@@ -152,7 +152,7 @@ class Snapshot:
         directory = self.ledger.directory
         try:
             reservations.table(directory).load(self.kube)
-            if directory.reservations.by_name:
+            if directory.reservations.by_name or self.ledger.line().by_node:
                 reservations.borrowing_namespaces(directory).load(self.kube)
         except ApiError as error:
             if not error.forbidden_or_absent:
@@ -181,11 +181,11 @@ class Snapshot:
         self.view = View(self.ledger, now, telemetry.problem, may_see=redacted_snapshot.is_named)
         self.notes += telemetry.warnings
         if problem := telemetry.problem:
-            self.notes.append(problem if self._readings else self._with_advice(problem))
+            self.notes.append(problem if self._readings else self.with_advice(problem))
         elif telemetry.dcgm and not self._readings:
             self._look_back(telemetry.dcgm)
 
-    def _with_advice(self, prometheus_problem: str) -> str:
+    def with_advice(self, prometheus_problem: str) -> str:
         if not self._has_installed_url:
             return prometheus_problem
         other_way = f" ({self.dashboard_problem})" if self.dashboard_problem else ""

@@ -3,11 +3,13 @@
 import queue
 import random
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass
 
 from gpupin.errors import ApiError
 from gpupin.model.formats import keys
+from gpupin.model.formats.period import timestamp
 from gpupin.sources import dra
 from gpupin.sources.kube.client import Json, Kube
 from gpupin.sources.kube.watch import Table, Watch
@@ -123,7 +125,12 @@ class Kubelets:
             self._run_locally(pod, machine)
         elif pod.status and pod.status.phase == "Pending":
             started = pod.key in self.workloads or self._admit(pod, machine)
-            running = running_status(True) | {"startTime": metadata.creation_timestamp}
+            running = running_status(True) | {
+                "startTime": metadata.creation_timestamp,
+                "containerStatuses": [
+                    _just_started(each.name) for each in pod.spec.containers or ()
+                ],
+            }
             rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
             subject = {
                 "metadata": {"namespace": metadata.namespace, "name": metadata.name, "uid": pod.key}
@@ -220,3 +227,8 @@ def _runs_as_processes(pod: WirePod) -> bool:
 
 def _is_relay(pod: WirePod) -> bool:
     return keys.component_labels("relay").items() <= pod.labels.items()
+
+
+def _just_started(container: str) -> Json:
+    state = {"running": {"startedAt": timestamp(time.time())}}
+    return {"name": container, "ready": True, "restartCount": 0, "state": state}

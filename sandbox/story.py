@@ -66,6 +66,7 @@ class Story:
             self.share,
             self.select,
             self.lend,
+            self.reclaim,
         )
         for number, scene in enumerate(scenes, 1):
             self._say(f"\n{number}. {scene.__doc__}")
@@ -166,6 +167,19 @@ class Story:
         self._report(f"guest is told: {self._event('Preempted')}")
         self._report_devices("train", owner)
 
+    def reclaim(self) -> None:
+        """An idle notebook gets notice, and gives way to a job that waits."""
+        limits = {keys.RECLAIM: "evict", keys.RECLAIM_UNUSED_AFTER: "4s"}
+        hub, here = self._sandbox.namespace("hub", limits), {keys.HOSTNAME_LABEL: FOUR.name}
+        self._report(f"namespace hub has the label {keys.RECLAIM_UNUSED_AFTER}=4s")
+        hub.create(pod("idle", gpus=1, annotations={USE_ANNOTATION: "0"}, nodeSelector=here))
+        self._report_devices("idle", hub)
+        self._pods.create(pod("big", gpus=4, nodeSelector=here))
+        self._report(f"big asks for all 4 GPUs of {FOUR.name}")
+        self._report(f"idle is told: {self._event('ReclaimNotice', hub)}")
+        self._report(f"idle is told: {self._event('Preempted', hub)}")
+        self._report(f"big runs on {self._pods.wait_until_running('big')}")
+
     def prepare_for_visitors(self) -> None:
         sandbox = self._sandbox
         self._pods.clear()
@@ -208,14 +222,11 @@ class Story:
             self._report(f"{len(here)} run on {node}: {', '.join(here)}")
         return list(running)
 
-    def _event(self, reason: str) -> str:
-        path, query = (
-            f"/api/v1/namespaces/{self._pods.name}/events",
-            {"fieldSelector": f"reason={reason}"},
-        )
-        return str(
-            wait_for(f"Event {reason}", lambda: self._sandbox.kube.items(path, query))[0]["message"]
-        )
+    def _event(self, reason: str, namespace: Namespace | None = None) -> str:
+        path = f"/api/v1/namespaces/{(namespace or self._pods).name}/events"
+        query = {"fieldSelector": f"reason={reason}"}
+        events = wait_for(f"Event {reason}", lambda: self._sandbox.kube.items(path, query))
+        return str(events[0]["message"])
 
     def _report_devices(self, name: str, namespace: Namespace | None = None) -> None:
         """As the node's relay reports them."""

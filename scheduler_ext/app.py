@@ -30,7 +30,8 @@ def create_app(extender: Extender, registry: CollectorRegistry, *, mutual_tls: b
     errors = Counter("gpupin_extender_errors", "Calls that failed", ["verb"], registry=registry)
     registry.register(WaitingMetrics(extender.waiting))
     registry.register(extender.preemptor.record)
-    registry.register(extender.reservations)
+    for collector in (extender.reservations, extender.line, extender.reclaimer):
+        registry.register(collector)
 
     def verb(*, has_error_field: bool) -> Callable[[Callable[[], object]], object]:
         def register(answer: Callable[[], object]) -> object:

@@ -16,8 +16,10 @@ from scheduler_ext import protocol
 from scheduler_ext.bind.binder import Binder
 from scheduler_ext.evict.attempts import Proposal
 from scheduler_ext.evict.preemptor import Preemptor
+from scheduler_ext.evict.reclaimer import Reclaimer
 from scheduler_ext.filter.placement import Placement
 from scheduler_ext.leadership import Leadership
+from scheduler_ext.line import LineKeeper
 from scheduler_ext.metrics.audit import Audit
 from scheduler_ext.reservations import ReservationKeeper
 from scheduler_ext.wakeup.waiting import Waiting, wake_scheduler
@@ -28,6 +30,7 @@ LEASE_SECONDS = 1
 RESEND_SECONDS = 1
 PREEMPT_SECONDS = 0.5
 RESERVATIONS_SECONDS = 0.5
+LINE_SECONDS = 1
 
 
 class Extender:
@@ -45,6 +48,10 @@ class Extender:
         self.placement = Placement(feed.ledger, settings)
         self.waiting = Waiting(self.placement)
         self.reservations = ReservationKeeper(kube, feed.ledger, clock)
+        self.line = LineKeeper(kube, feed.ledger, clock)
+        self.reclaimer = Reclaimer(
+            kube, feed.ledger, feed.telemetry.find_unused, eviction.exempt_namespace, clock
+        )
         self._kube, self._binder = kube, Binder(kube, feed.ledger, clock)
         self.preemptor = Preemptor(
             kube,
@@ -52,6 +59,7 @@ class Extender:
             eviction,
             leadership,
             self._binder.catch_up,
+            self.reclaimer,
             feed.published_holds.publish,
             self.waiting.wake,
             clock,
@@ -62,9 +70,11 @@ class Extender:
         for work, seconds in self.background_work():
             repeat(work, seconds)
         repeat(self.audit.run, self.feed.refresh_seconds)
+        repeat(self.find_overdue_pods, self._reclaim_pause)
 
     def background_work(self) -> list[tuple[Callable[[], None], float]]:
         """Each with the pause between two runs."""
+        has_line = self.feed.ledger.settings.line_after_seconds
         return [
             (self._warm_cache_and_wake, TICK_SECONDS),
             (self._leadership.refresh, LEASE_SECONDS),
@@ -72,7 +82,14 @@ class Extender:
             (self._binder.resend_unconfirmed, RESEND_SECONDS),
             (self._preempt_for_waiting_pods, PREEMPT_SECONDS),
             (self._keep_reservations, RESERVATIONS_SECONDS),
+            *([(self._keep_line, LINE_SECONDS)] if has_line else []),
         ]
+
+    def find_overdue_pods(self) -> None:
+        if not self._leadership.is_leader():
+            self.reclaimer.overdue = None
+        elif not self.feed.not_current():
+            self.reclaimer.run()
 
     def filter(self, args: protocol.FilterArgs) -> protocol.FilterResult:
         self._require(self.feed.loading())
@@ -133,6 +150,13 @@ class Extender:
     def _keep_reservations(self) -> None:
         if self._leadership.is_leader() and not self.feed.not_current():
             self.reservations.run()
+
+    def _keep_line(self) -> None:
+        if self._leadership.is_leader() and not self.feed.not_current():
+            self.line.run()
+
+    def _reclaim_pause(self) -> float:
+        return max(self.feed.refresh_seconds(), self.reclaimer.pause_seconds)
 
     def _preempt_for_waiting_pods(self) -> None:
         if not self.feed.not_current():

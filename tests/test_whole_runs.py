@@ -70,6 +70,9 @@ def test_it_tells_the_story_stays_up_for_the_examples_and_stops_at_ctrl_c(tmp_pa
                 "pinned runs on gpu-4",
                 "any-3 runs on gpu-4",
                 f"small runs on gpu-5, with {story.FIVE.uuids[3]} (NVIDIA L4)",
+                "train runs on gpu-5",
+                "has left its GPUs unused for 4s",
+                "big runs on gpu-4",
             ):
                 assert outcome in transcript
             on_the_shared_node = re.findall(r"runs on gpu-4, with (\S+)", transcript)
@@ -112,7 +115,7 @@ def test_where_the_programs_cannot_be_had_it_says_why(tmp_path):
 @pytest.mark.slow
 def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
     # tests/kubelet runs relay.
-    parts = ("scheduling", "admission", "scale", "placement", "preemption", "churn")
+    parts = ("scheduling", "reservations", "admission", "scale", "placement", "preemption", "churn")
     flags = (*parts, "--tiny", "--runs=1", f"--chart={tmp_path / 'chart.svg'}")
     output = run(
         sys.executable,
@@ -122,7 +125,7 @@ def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
         cwd=ROOT,
         env=os.environ | {"TMPDIR": str(scratch)},
     )
-    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 23
+    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 25
     assert "| gpupin: a pin | 2 | 2 | 0 | 0 |" in output
     assert "devices booked twice: 0" in output
     assert "MostAllocated" in (tmp_path / "chart.svg").read_text()

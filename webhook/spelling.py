@@ -6,6 +6,13 @@ from itertools import islice
 
 from gpupin.model.cluster import selector_annotations
 from gpupin.model.formats import keys
+from gpupin.model.formats.reclaim import (
+    EVICT,
+    HOW_TO_WRITE_A_LIMIT,
+    LIMIT_LABELS,
+    REPORT,
+    parse_limit,
+)
 from gpupin.text import quoted
 
 PREFIX = "gpupin.io/"
@@ -15,6 +22,8 @@ NAMESPACE_LABELS = {
     keys.ISOLATE: ("true", "false"),
     keys.PINS_LABEL: ("allow", "deny"),
     keys.BORROW: ("true", "false"),
+    keys.RECLAIM: (REPORT, EVICT),
+    **dict.fromkeys(LIMIT_LABELS, ()),  # they take a duration
 }
 MIN_SIMILARITY = (
     0.75  # `shared` scores 0.91 against `share`, and `memory` 0.75 against `min-memory`
@@ -24,7 +33,7 @@ MAX_KEYS = 32  # each guess takes a moment, in which no other pod is admitted
 
 def pod_typos(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Iterator[str]:
     for key in _like_ours(annotations):
-        if key in (keys.MODE, keys.ISOLATE):
+        if key in (keys.MODE, keys.ISOLATE, keys.RECLAIM, *LIMIT_LABELS):
             yield f"annotation {key} has no effect; it is a label for namespaces"
         elif key not in (*POD_ANNOTATIONS, keys.BORROWED) and (
             meant := _nearest(key, POD_ANNOTATIONS)
@@ -50,6 +59,9 @@ def namespace_typos(labels: Mapping[str, str]) -> Iterator[str]:
         if key not in NAMESPACE_LABELS:
             if meant := _nearest(key, NAMESPACE_LABELS):
                 yield f"label {quoted(key)} has no effect; did you mean {meant}?"
+        elif key in LIMIT_LABELS:
+            if parse_limit(value) is None:
+                yield f"label {key}={quoted(value)} reclaims nothing; {HOW_TO_WRITE_A_LIMIT}"
         elif value not in NAMESPACE_LABELS[key]:
             yield f"label {key} cannot be {quoted(value)}; did you mean {_valid_label(key, value)}?"
 

@@ -70,6 +70,16 @@ def read_jobs(folder: Path, pod_list: str) -> list[Job]:
     return [each for each in _read(folder / f"openb_pod_list_{pod_list}.csv", job) if each.gpus]
 
 
+def read_run_times(folder: Path) -> list[int]:
+    """In seconds, of the GPU pods that ran."""
+
+    def seconds(row: dict[str, str]) -> int:
+        has_run = row["scheduled_time"] and int(row["num_gpu"])
+        return int(row["deletion_time"]) - int(row["scheduled_time"]) if has_run else 0
+
+    return list(filter(None, _read(folder / "openb_pod_list_default.csv", seconds)))
+
+
 def _read(path: Path, convert: Callable[[dict[str, str]], T]) -> list[T]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:

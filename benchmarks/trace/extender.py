@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import msgspec
-from msgspec.structs import replace
 
 from benchmarks import fleet
 from benchmarks.trace.baselines import Policy, most_allocated
@@ -45,19 +44,11 @@ class Gpupin(Policy):
         booked = self._ledger.placed_pod(pod.uid)
         assert booked is not None
         self._ledger.put_pod(booked)  # as the watch shows it
-        self._report_holders(host.name)
+        fleet.report_holders(self._ledger, host.name)
         return host
 
     def end(self, number: int) -> None:
         pod = self._ledger.placed_pod(str(number))
         self._ledger.drop_pod(str(number), 0)
         if pod and pod.node:
-            self._report_holders(pod.node)
-
-    def _report_holders(self, name: str) -> None:
-        """What the node's relay publishes once every pod has got the devices it was assigned."""
-        node, pods = self._ledger.directory.nodes[name], self._ledger.pods_on(name)
-        assert node.relay is not None
-        holders = {u: (pod.uid,) for pod in pods if pod.assigned for u in pod.assigned.devices()}
-        devices = tuple(replace(d, holders=holders.get(d.uuid, ())) for d in node.relay.devices)
-        self._ledger.directory.put_node(replace(node, relay=replace(node.relay, devices=devices)))
+            fleet.report_holders(self._ledger, pod.node)

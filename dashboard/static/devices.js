@@ -25,12 +25,13 @@ function state(gpu) {
   const { fault, cordon, reservedFor } = gpu;
   const since = (event) => (event?.since ? ` since ${time(event.since)}` : "");
   const remarks = [
-    gpu.statusReason,
+    word !== "held" && gpu.statusReason,
     gpu.replicas && `${gpu.replicas} replicas`,
     fault && [`${fault.cause}${since(fault)}`, fault.advice].filter(Boolean).join(": "),
     gpu.cordoned && (cordon || word !== "cordoned") && `cordoned${since(cordon)}${cordon?.reason ? `: ${cordon.reason}` : ""}`,
     reservedFor && `reserved for ${reservedFor.join(", ") || "other namespaces"}`,
     gpu.reservation && `reservation ${gpu.reservation}${gpu.lends ? ", which lends" : ""}`,
+    gpu.heldSince && `held for a large pod since ${time(gpu.heldSince)}`,
     gpu.hidden && `hidden from the kubelet (${gpu.hidden})`,
   ];
   const flags = [gpu.health === "degraded" && "degraded", gpu.idle && "idle", gpu.borrowed && "borrowed"].filter(Boolean);

@@ -14,12 +14,13 @@ const FIGURES = {
   Memory: (job) => gib(job.memoryUsedMiB),
 };
 
-function standing({ reservation, borrowed, noticeUntil }) {
+function standing({ reservation, borrowed, noticeUntil, reclaimReason, reclaimFrom }) {
   return [
     borrowed && [" ", badge("teal", "borrowed")],
-    noticeUntil && [" ", badge("amber", "notice")],
+    (noticeUntil || reclaimFrom) && [" ", badge("amber", "notice")],
     small(reservation && `reservation ${reservation}`),
     small(noticeUntil && `may be evicted from ${time(noticeUntil)}`),
+    small(reclaimFrom && `${reclaimReason}: may be evicted from ${time(reclaimFrom)}`),
   ];
 }
 

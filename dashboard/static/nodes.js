@@ -5,7 +5,7 @@ import { deviceTable, profileNotes } from "./devices.js";
 import { el } from "./dom.js";
 import { jobTable, listSwitch } from "./jobs.js";
 import { badge, empty, paged, small } from "./parts.js";
-import { STATUSES, gib, isMig, percent, statusOf } from "./words.js";
+import { STATUSES, gib, isMig, percent, statusOf, time } from "./words.js";
 
 // A search that finds devices or pods on more nodes than this marks them, but opens no row.
 const MAX_OPENED = 5;
@@ -28,7 +28,7 @@ export function nodesView(cluster) {
 
 function summary(node, marked) {
   const remarks = new Set(node.rows.flatMap((row) => [
-    row.unavailable ?? (row.closed && `closed: ${row.closed}`),
+    row.unavailable ?? (row.heldSince ? `held for a large pod since ${time(row.heldSince)}` : row.closed && `closed: ${row.closed}`),
     !row.measured && "not measured",
   ]).filter(Boolean));
   return [

@@ -44,12 +44,13 @@ function asksFor(pod) {
   ];
 }
 
-function why({ reasons, holders, schedulerMessage }) {
+function why({ reasons, holders, schedulerMessage, line }) {
   const shown = reasons.slice(0, MAX_REASONS);
   const remedies = new Set(shown.map((reason) => reason.remedy));
   // Otherwise the scheduler only repeats gpupin's reasons.
   const addsSomething = reasons.some((reason) => ["not-the-gpus", "node-unavailable"].includes(reason.code));
   return [
+    line && el("p", line.summary),
     shown.map((reason) => el("p", reason.cause)),
     small(reasons.length > shown.length && `and ${count(reasons.length - shown.length, "more reason")}`),
     small(holders.length > 0 && `Held by ${holders.map((name) => name ?? "a pod whose name is hidden").join(", ")}`),

@@ -13,6 +13,7 @@ export const STATUSES = {
   unsure: ["unsure", "unknown", "the node offers fewer than look free"],
   unmeasured: ["unknown", "unknown", "no recent reading"],
   unavailable: ["unavailable", "grey", "its node gives it to no new pod"],
+  held: ["held", "grey", "kept for a large pod that has waited long"],
   reserved: ["reserved", "grey", "kept for some namespaces"],
   cordoned: ["cordoned", "grey", "taken out of use"],
   split: ["split", "grey", "in MIG mode"],

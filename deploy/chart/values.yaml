@@ -26,12 +26,24 @@ runtimeClass: ""
 mixing: forbid
 # Whether a namespace without the label gpupin.io/pins may name devices: allow or deny.
 pins: allow
-# Whether pods may be evicted: for one of higher priority, or for the owner of a reservation.
+# Whether pods may be evicted: for one of higher priority, for an owner, or to reclaim GPUs.
 preemption: true
 # No further preemption begins in a minute in which this many pods have been evicted.
 maxEvictionsPerMinute: 60
-# The longest grace period of a pod that is evicted from a reserved GPU.
+# The longest grace period of a pod that is evicted for any reason but its priority.
 maxGraceSeconds: 120
+line:
+  # A pod that has waited so long for several GPUs gets a node held for it. That makes small pods
+  # wait longer, so 0 turns it off. 1800 is a good start.
+  afterSeconds: 0
+  # The most that such holds cover, of the nodes that could serve the pod. One node always may be.
+  maxNodesPercent: 25
+reclaim:
+  # The notice of a pod that is past the limits in its namespace's labels.
+  noticeSeconds: 1800
+# Pod labels or annotations that name a person, such as hub.jupyter.org/username. The first that is
+# set counts. With any, the metric of notices names each pod and its user.
+userLabels: []
 # How long, in all, a waiting pin may keep requests off a whole node, where gpupin cannot keep them
 # off its devices alone.
 nodeHoldSeconds: 600

@@ -2,10 +2,12 @@
 
 import logging
 import time
+from collections.abc import Collection
 from typing import Any
 
 from gpupin.background import paced, repeat
 from gpupin.errors import PrometheusError
+from gpupin.model.cluster.devices import Device
 from gpupin.model.state.ledger import Ledger
 from gpupin.settings import PrometheusSettings
 from gpupin.skipped import skipping
@@ -15,6 +17,7 @@ from gpupin.sources.kube.watch import Table, Watch
 from gpupin.sources.objects import quotas, reservations
 from gpupin.sources.objects.holds import PublishedHolds
 from gpupin.sources.prometheus.dcgm import Dcgm
+from gpupin.sources.prometheus.unused import find_unused
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,11 @@ class Telemetry:
                 self._ledger.observe(node, {}, time.time())
         self.problem = problem
         self.warnings = self.dcgm.warnings if self.dcgm else []
+
+    def find_unused(self, devices: Collection[Device], seconds: float) -> set[str]:
+        if self.dcgm is None:
+            raise PrometheusError(NO_PROMETHEUS)
+        return find_unused(self.dcgm, self._ledger.settings, devices, seconds)
 
     def _poll(self) -> None:
         if self.dcgm is None:

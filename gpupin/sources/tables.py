@@ -37,7 +37,7 @@ def slices(directory: Directory) -> Table[dra.WireSlice]:
 
 
 def to_model(pod: WirePod, ledger: Ledger) -> Pod:
-    return pod.to_model(_container_gpus(pod, ledger))
+    return pod.to_model(_container_gpus(pod, ledger), ledger.settings.user_label)
 
 
 def _container_gpus(pod: WirePod, ledger: Ledger) -> list[ContainerGpus]:
@@ -59,7 +59,7 @@ def pods(ledger: Ledger, path: str = PODS) -> Table[WirePod]:
         containers = [] if pod.finished else _container_gpus(pod, ledger)
         has_claims = pod.spec.resource_claims and not pod.finished
         if has_claims or any(each.pins or each.limits for each in containers):
-            ledger.put_pod(pod.to_model(containers))
+            ledger.put_pod(pod.to_model(containers, ledger.settings.user_label))
         else:
             drop(pod.key)
         if pod.spec.node_name and (sees := unaccounted_list(containers)):

@@ -105,6 +105,8 @@ def _about_pod(explanation: "Explanation", limit: int | None) -> Iterator[tuple[
         yield "waits", explanation.scheduler_says
     yield from (("blocked", cause) for cause in explanation.blocked)
     yield from (("reserved", line) for line in explanation.reservations[:limit])
+    yield from (("line", line) for line in explanation.line[:limit])
+    yield from (("notice", line) for line in explanation.notices[:limit])
 
 
 def _about_nodes(explanation: "Explanation", limit: int | None) -> Iterator[tuple[str, str]]:

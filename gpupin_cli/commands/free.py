@@ -49,7 +49,13 @@ def free(**flags: Any) -> None:
     view.namespace = snapshot.namespace
     has_reservations = bool(snapshot.ledger.directory.owners())
     selector = selector_from(flags, [uuid for state in view.states() for uuid in state.devices])
-    resources = availability(node_rows(view, selector), view.prometheus_problem)
+    nodes = list(node_rows(view, selector))
+    resources = availability(nodes, view.prometheus_problem)
+    held = (
+        f"not counted: {row.name} has {output.held_for_line(row.held, row.held_since)}"
+        for row in nodes
+        if row.held and row.held_since is not None
+    )
     rows = list(lines(resources))
     # Where Prometheus itself is the reason, the snapshot's notes say so already.
     reasons = {room.reason for room in resources.values()} - {view.prometheus_problem}
@@ -62,6 +68,7 @@ def free(**flags: Any) -> None:
         notes=[
             *snapshot.notes,
             *sorted(filter(None, reasons)),
+            *(held if is_table else ()),
             *(left_out(resources) if is_table else ()),
             *(
                 about_reservations(resources, view.namespace)

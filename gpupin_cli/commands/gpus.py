@@ -1,5 +1,6 @@
 """`gpupin gpus`"""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -87,6 +88,9 @@ def gpus(node: str | None, model: str | None, free: bool, **flags: Any) -> None:
 def remarks(rows: "list[GpuRow]") -> Iterator[str]:
     """What is too long for a column. A slice's fault or cordon is its card's, and is said once."""
     cards = {row.uuid: row for row in rows}
+    held = Counter((row.node, row.held_since) for row in rows if row.status == "held")
+    for (node, since), idle in held.items():
+        yield f"{node} has {output.held_for_line(idle, since or 0)}"
     for row in rows:
         card, name = cards.get(row.parent or ""), f"{uuids.short(row.uuid)} on {row.node}"
         if (fault := row.fault) and not (card and card.fault == fault):

@@ -34,6 +34,11 @@ def _status(row: Any) -> str:
         remarks.append(f"suspect: sees {quoted(row.suspect)}")
     if row.notice_until:
         remarks.append(f"notice: may be evicted for an owner from {timestamp(row.notice_until)}")
+    if row.reclaim_reason:
+        when = timestamp(row.reclaim_from)
+        remarks.append(f"notice: {row.reclaim_reason}, may be evicted for another from {when}")
+    if row.borrowed and not row.reservation:
+        remarks.append("borrows from a large pod that waits")
     return "; ".join(remarks) or ("placed" if row.node else "waiting")
 
 

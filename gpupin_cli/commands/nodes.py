@@ -30,7 +30,8 @@ WIDE: output.Columns = {
 
 def _remarks(row: Any) -> list[str | None]:
     return [
-        row.unavailable or row.closed,
+        row.unavailable or (row.closed if row.held_since is None else None),
+        output.held_for_line(row.held, row.held_since) if row.held_since is not None else None,
         f"{row.sick} sick" if row.sick else None,
         f"shared, {row.replicas} replicas of each GPU" if row.replicas else None,
         "MIG slices" if row.kind == "slice" and not names_its_kind(row.resource) else None,

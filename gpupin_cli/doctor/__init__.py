@@ -19,6 +19,7 @@ from gpupin_cli.doctor import (
     reservations,
     spelling,
     stranded,
+    waiting,
     workloads,
 )
 from gpupin_cli.doctor.result import Result, fail, warn
@@ -55,6 +56,8 @@ ALWAYS = (
     preemption.open_priority_classes,
     preemption.evictions_in_vain,
     reservations.reservations,
+    waiting.large_pods,
+    waiting.reclaim,
     spelling.typos,
     workloads.rollouts,
     workloads.confined,

@@ -14,7 +14,7 @@ from gpupin.sources.kube.meta import Object
 from gpupin.sources.objects.manifests import pod_of
 from gpupin.sources.objects.pods import WirePod
 from gpupin.text import quoted
-from gpupin_cli.explain import reservations
+from gpupin_cli.explain import line, reservations
 from gpupin_cli.explain.failure import Failure, failure_at_node
 from gpupin_cli.explain.node_fit import NodeFit
 from gpupin_cli.explain.placement import Forecast, Forecaster, without_node_constraints
@@ -58,6 +58,8 @@ class Explanation(Row):
     evicting_on: list[str]  # the nodes on which room is being made for it
     pods: dict[str, str | None]  # those that a workload has now, with the node of each
     reservations: list[str]  # what each GPUReservation that bears on it means for it
+    line: list[str]  # its place in the line, and how it could use GPUs that are held for another
+    notices: list[str]  # of reclaim
 
 
 class Explainer:
@@ -100,6 +102,9 @@ class Explainer:
         nothing_fits = all(fit.reason for fit in fits.values())
         own_pods = pods_of(self._ledger, kind, namespace.name, metadata.name)
         messages = (each.scheduler_message for each in (pod, *own_pods))
+        view, subject = self._snapshot.view, known or pod
+        # Of a workload, the pod that waits is the one that has a place in the line.
+        in_line = next((p for p in own_pods if p.uid in self._ledger.line().by_pod), pod)
         return Explanation(
             kind=kind,
             namespace=namespace.name,
@@ -129,8 +134,14 @@ class Explainer:
             evicts_nobody=preemption.why_not,
             evicting_on=forecast.evicting_on,
             pods={each.name: each.node for each in own_pods},
+            line=list(
+                line.of_placed_pod(subject) if node else line.of_waiting_pod(view, in_line, fits)
+            ),
+            notices=[
+                text for each in own_pods or [subject] for text in line.notices_of(view, each)
+            ],
             reservations=list(
-                reservations.of_placed_pod(self._ledger, known or pod)
+                reservations.of_placed_pod(self._ledger, subject)
                 if node
                 else reservations.of_waiting_pod(self._ledger, pod, fits)
             ),

@@ -27,6 +27,7 @@ class NodeFit(NamedTuple):
     in_the_way: Sequence[Pod] = ()
     risk: str | None = None  # what the extender would refuse the node for, if it were asked
     borrows_from: tuple[str, ...] = ()
+    is_held_for_line: bool = False
 
 
 def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -> NodeFit:
@@ -35,7 +36,8 @@ def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -
         # Nobody's leaving would help on a node that the pod cannot go to.
         is_barred = _why_barred(state.node, pod, spec)
         others = [] if is_barred else blocking_pods(state, pod, outcome)
-        return _refused(outcome)._replace(in_the_way=others)
+        is_held = outcome.code is Code.HELD_FOR_LINE and not is_barred
+        return _refused(outcome)._replace(in_the_way=others, is_held_for_line=is_held)
     if outcome.left_to_scheduler:
         by_claim = dra.has_only_claimable_devices(state.node)
         if not by_claim:

@@ -8,7 +8,7 @@ from gpupin.errors import ApiError
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.reports.pauses import why_paused
 from gpupin.model.state.ledger import Ledger
-from gpupin.model.waiting.eviction_reasons import Victim
+from gpupin.model.waiting.eviction_reasons import Victim, nodes_with_other_victims
 from gpupin.model.waiting.victims import Budget, Victims, cost
 from gpupin.sources.kube.client import Json
 from gpupin_cli.snapshot import Snapshot
@@ -48,7 +48,7 @@ def forecast_preemption(
     in_doubt = needs_its_word or not checks.may_list
     scope = scope._replace(in_doubt=in_doubt, may_wait_anywhere=may_wait_anywhere)
     if needs_its_word:
-        own = frozenset(ledger.directory.nodes_reserved_for(pod.namespace))
+        own = frozenset(nodes_with_other_victims(ledger, pod, now))
         scope = scope._replace(evict_on=scope.evict_on | own, for_borrowers_only=own)
 
     def best(spared: frozenset[str]) -> Option | WhyNot:

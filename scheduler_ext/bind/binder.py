@@ -107,9 +107,13 @@ class Binder:
         if not pod.borrowed_from:
             return
         seconds = min(pod.grace_seconds, self._ledger.settings.max_grace_seconds)
+        lenders = (
+            "a large pod that waits" if name == keys.THE_LINE else f"reservation {name}"
+            for name in pod.borrowed_from
+        )
         message = (
-            f"This pod borrows from reservation {', '.join(pod.borrowed_from)}. When an owner "
-            f"needs its GPUs it is evicted, with no notice and {seconds} s to end."
+            f"This pod borrows from {' and '.join(lenders)}. When its GPUs are needed back it is "
+            f"evicted, with no notice and {seconds} s to end."
         )
         try:
             record_event(self._kube, pod, "Borrowing", message, subject=None, kind="Normal")

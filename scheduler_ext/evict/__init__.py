@@ -4,5 +4,6 @@
 there. It looks at the nodes that `candidates` names, and asks `checks` what the ledger lacks.
 `plans` has the rules for what has been decided: how long it holds, and what follows a failure.
 `preemptor` runs all that as the leader, going by each pod's `attempts`, and `record` tells of it.
-`evictions` has the calls that end a pod, and `notices` warns the pods on reserved devices.
+`evictions` has the calls that end a pod, and `notices` warns the pods that are on reserved
+devices, or that `reclaimer` has found to be past their namespace's limits.
 """

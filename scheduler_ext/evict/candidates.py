@@ -10,7 +10,7 @@ from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.requests import Demand
 from gpupin.model.state.ledger import Ledger
-from gpupin.model.waiting.eviction_reasons import Victim
+from gpupin.model.waiting.eviction_reasons import Victim, nodes_with_other_victims
 from gpupin.model.waiting.victims import Cost, Victims, choose_victims, cost, devices_after
 from gpupin.skipped import skipping
 
@@ -45,7 +45,7 @@ class Candidates:
         return min((each.lowest_priority for each in self._summaries.values()), default=math.inf)
 
     def owners_with_news(self) -> set[str]:
-        """The namespaces with a reservation on a node that has changed since the last call."""
+        """The namespaces for which a node is reserved or held that has changed since last time."""
         found, self._owners_with_news = self._owners_with_news, set()
         return found
 
@@ -63,9 +63,9 @@ class Candidates:
         usable = reversed(self._usable_by(pod))
         return [name for name, each in usable if each.may_have_room or pod.demand.pins]
 
-    def to_evict_on(self, pod: Pod, nodes: Collection[str]) -> list[tuple[Cost, str]]:
+    def to_evict_on(self, pod: Pod, nodes: Collection[str], now: float) -> list[tuple[Cost, str]]:
         """Those of the nodes that may have a victim, each with the least that it can cost."""
-        own = self._ledger.directory.nodes_reserved_for(pod.namespace)
+        own = nodes_with_other_victims(self._ledger, pod, now)
         return [
             (cost(()) if name in own else summary.cheapest_victim, name)
             for name, summary in self._usable_by(pod)
@@ -76,7 +76,10 @@ class Candidates:
         """As `choose_victims`, but it remembers a node that is of no help until that changes."""
         reserved = self._ledger.directory.reserved_nodes.get(node)
         is_favoured = reserved is not None and reserved.may_favour(pod)
-        hopeless = set() if is_favoured else self._hopeless_for(pod, may_evict, now)
+        # Whom a pod may reclaim from also depends on its controller.
+        notices = self._ledger.plans().reclaim_notices_of
+        has_notices = may_evict and any(notices(p.uid) for p in self._ledger.pods_on(node))
+        hopeless = set() if is_favoured or has_notices else self._hopeless_for(pod, may_evict, now)
         if node in hopeless:
             return None
         with self._ledger.lock, skipping("nodes", node):
@@ -88,7 +91,7 @@ class Candidates:
                 victims = None if devices_after(self._ledger, pod, node, (), now) is None else ()
             # With a hold there, the answer would also depend on the pod's place in line.
             state = self._ledger.state(node)
-            if victims is None and not (state and state.waiters):
+            if victims is None and not (state and state.has_holds):
                 hopeless.add(node)
             return victims
         return None
@@ -114,6 +117,9 @@ class Candidates:
         self._changed_nodes[node] = None
         if reserved := self._ledger.directory.reserved_nodes.get(node):
             self._owners_with_news.update(*(each.namespaces for each in reserved.reservations))
+        turn = self._ledger.line().by_node.get(node)
+        if turn and (holder := self._ledger.waiting_pod(turn.pod)):
+            self._owners_with_news.add(holder.namespace)
         for nodes in self._hopeless.values():
             nodes.discard(node)
 

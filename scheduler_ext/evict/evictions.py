@@ -47,7 +47,7 @@ def end(kube: Kube, catch_up: CatchUp, victim: Victim, term: int | None) -> None
             "type": "DisruptionTarget",
             "status": "True",
             "reason": "EvictionByGpupin",
-            "message": "An owner of the reservation needs this pod's GPUs.",
+            "message": f"Another pod needs this pod's GPUs. The reason is {victim.reason}.",
             "lastTransitionTime": datetime.now(UTC).replace(microsecond=0),
         }
         patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}

@@ -18,6 +18,7 @@ from gpupin.model.formats.period import MINUTE
 from gpupin.model.formats.plans import Pause, Plan, Plans
 from gpupin.model.state.holds import FRESH_SECONDS, HOLD_SECONDS, Hold
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.waiting.eviction_reasons import controller_of, nodes_with_other_victims
 from gpupin.model.waiting.victims import devices_after, ends_soon
 from scheduler_ext.evict.attempts import Attempts, is_recent
 from scheduler_ext.evict.search import Option, Scope
@@ -62,7 +63,7 @@ def scope_for(
         nodes = nodes.union(attempts.proposed, unseen if pod.demand.limits else ())
         nodes -= attempts.passed_over
     # The scheduler never sees a victim that is no lower in priority, so it cannot vouch for these.
-    own = frozenset(ledger.directory.nodes_reserved_for(pod.namespace) - attempts.passed_over)
+    own = frozenset(nodes_with_other_victims(ledger, pod, now) - attempts.passed_over)
     scope = Scope(nodes | own, attempts.offered, proposed, is_asked, in_doubt, may_wait_anywhere)
     return scope._replace(for_borrowers_only=own) if in_doubt else scope
 
@@ -103,7 +104,13 @@ def with_plan(ledger: Ledger, pod: Pod, option: Option, wait_until: float, now: 
         is_extended=earlier is not None,
     )
     evicted_at = (*_in_the_last_minute(plans, now), *[now] * len(uids))
-    return replace(plans, plans=plans.plans | {pod.uid: plan}, evicted_at=evicted_at)
+    barred = dict(plans.reclaimed_from)
+    for victim in option.victims:
+        notice = plans.reclaim_notices_of(victim.uid).get(victim.reason)
+        if notice and (controller := controller_of(victim)):
+            barred[controller] = max(now + notice.limit, barred.get(controller, now))
+    with_it = plans.plans | {pod.uid: plan}
+    return replace(plans, plans=with_it, evicted_at=evicted_at, reclaimed_from=barred)
 
 
 def with_change(plans: Plans, uid: str, plan: Plan | None) -> Plans:

@@ -5,6 +5,7 @@ by itself for the pods that the scheduler finds no victims for.
 """
 
 import logging
+import math
 import threading
 from collections.abc import Callable, Mapping
 
@@ -16,7 +17,7 @@ from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats.plans import EvictionReason, Plan
 from gpupin.model.state.ledger import Ledger
-from gpupin.model.waiting.eviction_reasons import Victim, as_victim
+from gpupin.model.waiting.eviction_reasons import Victim, as_victim, past_notice
 from gpupin.model.waiting.victims import Victims, cost
 from gpupin.settings import EvictionSettings
 from gpupin.skipped import skipping
@@ -29,6 +30,7 @@ from scheduler_ext.evict.candidates import Candidates
 from scheduler_ext.evict.checks import Checks
 from scheduler_ext.evict.evictions import end, require_current_reservations
 from scheduler_ext.evict.notices import Notices
+from scheduler_ext.evict.reclaimer import Reclaimer
 from scheduler_ext.evict.record import BRAKE, HAS_ROOM, Record
 from scheduler_ext.evict.search import Option, Scope, Search, WhyNot, needed_for_gpus
 from scheduler_ext.leadership import Leadership
@@ -49,6 +51,7 @@ class Preemptor:
         settings: EvictionSettings,
         leadership: Leadership,
         catch_up: CatchUp,
+        reclaimer: Reclaimer,
         publish_holds: Callable[[], None],
         wake_scheduler: Callable[[], None],
         clock: Clock,
@@ -56,10 +59,10 @@ class Preemptor:
         self._attempts = AttemptsByPod()
         self._kube, self._ledger, self._settings, self._clock = kube, ledger, settings, clock
         self._leadership, self._catch_up, self._wake = leadership, catch_up, wake_scheduler
-        self._publish_holds = publish_holds
+        self._publish_holds, self._reclaimer = publish_holds, reclaimer
         self._candidates, self._store = Candidates(ledger), PlanStore(kube, ledger)
         self.record, self._turn = Record(kube, ledger), threading.Lock()
-        self._notices = Notices(ledger, self.record, settings.exempt_namespace)
+        self._notices = Notices(ledger, self.record, reclaimer, settings.exempt_namespace)
 
     def filter_passed(self, pod: Pod, now: float) -> None:
         self._attempts.of(pod.uid, now).filter_passed(now)
@@ -114,10 +117,16 @@ class Preemptor:
         """The first in line first."""
         ledger, lowest = self._ledger, self._candidates.lowest_priority()
         owners, with_news = ledger.directory.owners(), self._candidates.owners_with_news()
+        lowest_overdue = min((pod.priority for pod in past_notice(ledger, now)), default=math.inf)
 
         def is_due(pod: Pod) -> bool:
+            may_have_victims = (
+                pod.priority > lowest
+                or pod.priority >= lowest_overdue
+                or pod.namespace in owners
+                or _has_lent(ledger, pod)
+            )
             # A pod is marked unschedulable only after the scheduler has looked for victims.
-            may_have_victims = pod.priority > lowest or pod.namespace in owners
             could_evict = ledger.settings.preemption and pod.unschedulable and may_have_victims
             if not (could_evict or pod.uid in ledger.plans().plans):
                 return False
@@ -176,6 +185,7 @@ class Preemptor:
         self, pod: Pod, attempts: Attempts, search: Search, option: Option, now: float
     ) -> str | None:
         needed = needed_for_gpus(self._ledger, pod, option.node, option.victims, now)
+        self._reclaimer.confirm(option.victims)
         term = self._catch_up.before_bind(option.node)
         if not self._leadership.leads_right_now():
             return None
@@ -241,6 +251,7 @@ class Preemptor:
         scope = Scope(frozenset([plan.node]), proposed={plan.node: Proposal(left)}, spared=spared)
         found = Search(ledger, self._candidates, checks, pod, scope, now).best()
         if isinstance(found, Option) and found.node == plan.node and not quota_refusal(ledger, pod):
+            self._reclaimer.confirm(found.victims)
             term = self._catch_up.before_bind(plan.node)
             if self._leadership.leads_right_now():
                 self._evict(pod, plan, found.victims, term)
@@ -280,3 +291,9 @@ class Preemptor:
 
     def _checks_for(self, pod: Pod) -> Checks:
         return Checks(self._kube, self._ledger, pod, self._settings.exempt_namespace)
+
+
+def _has_lent(ledger: Ledger, pod: Pod) -> bool:
+    """Whether there are borrowers on the node that the line holds for it."""
+    held = ledger.line().node_of(pod.uid)
+    return held is not None and any(other.borrows_from_line for other in ledger.pods_on(held))

@@ -12,12 +12,14 @@ from prometheus_client.registry import Collector
 
 from gpupin.errors import ApiError
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.formats.period import timestamp
-from gpupin.model.formats.plans import EvictionReason, Notice, Plan
+from gpupin.model.formats import keys
+from gpupin.model.formats.period import duration, timestamp
+from gpupin.model.formats.plans import EvictionReason, Notice, Plan, ReclaimNotice
 from gpupin.model.reports.pauses import why_paused
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.eviction_reasons import Victim
 from gpupin.model.waiting.notices import Stranger
+from gpupin.model.waiting.reclaim import Overdue
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.events import record_event
 from scheduler_ext.evict.plans import Failure
@@ -30,9 +32,11 @@ HAS_ROOM = WhyNot("has-room", "a node has room for it, or will once its terminat
 # Something that an admin or the pod's author could change keeps the pod from preempting.
 _BLOCKED = ("protected", "filter", "brake")
 _WHOM = {
-    EvictionReason.BORROWED: "that had borrowed its reserved GPUs",
+    EvictionReason.BORROWED: "that had borrowed its GPUs",
+    EvictionReason.UNUSED: "that had left their GPUs unused",
     EvictionReason.RESERVED: "that were on its reserved GPUs",
     EvictionReason.PRIORITY: "of lower priority",
+    EvictionReason.OVERTIME: "that had run past their time limit",
 }
 
 
@@ -85,6 +89,26 @@ class Record(Collector):
         log.info("%s has notice until %s, for reservation %s", pod.ref, until, name)
         return self._tell(pod, "GPUReserved", message, f"{name} {until}", "Warning")
 
+    def reclaim_notice(self, overdue: Overdue, notice: ReclaimNotice) -> bool:
+        """Returns whether the pod has been told."""
+        (pod, reason, limit), until = overdue, timestamp(notice.until)
+        what, remedy = (
+            ("left its GPUs unused", "Any use of them cancels this notice.")
+            if reason is EvictionReason.UNUSED
+            else ("run", f"Save its work, or ask an admin to raise {keys.RECLAIM_AFTER}.")
+        )
+        message = (
+            f"This pod has {what} for {duration(limit)}, which is its namespace's limit. From "
+            f"{until} it is evicted if another pod waits for its GPUs. {remedy}"
+        )
+        log.info("%s has notice until %s (%s)", pod.ref, until, reason)
+        return self._tell(pod, "ReclaimNotice", message, f"{reason} {until}", "Warning")
+
+    def notice_cancelled(self, pod: Pod, notice: ReclaimNotice) -> None:
+        since = timestamp(notice.since)
+        log.info("the notice that %s has had since %s is cancelled", pod.ref, since)
+        self._tell(pod, "ReclaimCancelled", f"The notice of {since} is cancelled.", since, "Normal")
+
     def nobody_evicted(self, pod: Pod, why: WhyNot) -> None:
         if self._last_told.get(pod.uid) == why.kind:
             return
@@ -113,6 +137,12 @@ class Record(Collector):
 
 def _why(pod: Pod, victim: Victim) -> str:
     match victim.reason:
+        case EvictionReason.UNUSED:
+            return "waited for GPUs that this pod had left unused. This pod's notice had run out"
+        case EvictionReason.OVERTIME:
+            return "waited for GPUs. This pod was past its time limit, and its notice had run out"
+        case EvictionReason.BORROWED if victim.borrows_from_line:
+            return "had a hold on the GPU that this pod had borrowed"
         case EvictionReason.BORROWED:
             return "owns the reserved GPU that this pod had borrowed"
         case EvictionReason.RESERVED:

@@ -18,7 +18,7 @@ from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.pods import Pod, Size
 from gpupin.model.formats.plans import EvictionReason
 from gpupin.model.state.ledger import Ledger
-from gpupin.model.waiting.eviction_reasons import Victim, as_victim
+from gpupin.model.waiting.eviction_reasons import Victim, as_victim, nodes_with_other_victims
 from gpupin.model.waiting.victims import (
     Budget,
     Cost,
@@ -97,6 +97,7 @@ class Search:
         self._pod, self._scope, self._now = pod, scope, now
         self.checked: set[str] = set()  # the nodes to evict on that have had their third step
         self.has_more = False  # there were more such nodes than one search checks
+        self._with_other_victims = nodes_with_other_victims(ledger, pod, now)
         self._compared: set[str] = set()
         self._unfit_though_free: set[str] = set()
         self._obstacles: list[WhyNot] = []
@@ -106,9 +107,8 @@ class Search:
     def best(self) -> Option | WhyNot:
         if room := self.room_without_evictions():
             return room
-        least = {
-            node: c for c, node in self._candidates.to_evict_on(self._pod, self._scope.evict_on)
-        }
+        promising = self._candidates.to_evict_on(self._pod, self._scope.evict_on, self._now)
+        least = {node: at_least for at_least, node in promising}
         for node, proposal in self._scope.proposed.items():
             # The ledger does not know what victims without GPUs cost.
             if not all(map(self._ledger.placed_pod, proposal.victims or ())):
@@ -357,8 +357,8 @@ class Search:
         return list(filter(None, (as_victim(self._ledger, self._pod, p, self._now) for p in found)))
 
     def _strangers_on(self, node: str) -> list[Victim]:
-        """The pods that must give way there because they are on the pod's reserved devices."""
-        if node not in self._ledger.directory.reserved_nodes:
+        """The pods that must give way there for another reason than their priority."""
+        if node not in self._with_other_victims:
             return []
         with self._ledger.lock:
             victims = evictable(self._ledger, self._pod, node, self._now)

@@ -138,11 +138,10 @@ class Waiting:
 
     def _line_of(self, refused: RefusedPod) -> Hashable:
         pod, ledger = refused.pod, self._ledger
-        if ledger.preempted_on(pod.uid):  # it goes before older pods
+        if ledger.preempted_on(pod.uid) or ledger.line().node_of(pod.uid):  # it passes older pods
             return pod.uid
-        namespace_matters = (
-            pod.demand.pins or ledger.quotas.of(pod.namespace) or ledger.directory.reserved_nodes
-        )
+        is_anything_kept = ledger.directory.reserved_nodes or ledger.line().by_node
+        namespace_matters = pod.demand.pins or ledger.quotas.of(pod.namespace) or is_anything_kept
         asks_for = pod.demand, pod.size, pod.may_borrow, pod.runs_at_most
         return asks_for, pod.namespace if namespace_matters else None, refused.nodes
 

@@ -12,7 +12,7 @@ import msgspec
 
 from gpupin.errors import ApiError
 from gpupin.sources.kube.client import Kube, Page
-from gpupin.sources.objects.reservations import RESERVATIONS, WireReservation
+from gpupin.sources.objects.reservations import NAMESPACES, RESERVATIONS, WireReservation
 from scheduler_ext.bind.term import TERM_ANNOTATION, TERM_OBJECT
 
 HOME = "/api/v1/namespaces/gpupin"
@@ -201,6 +201,10 @@ class Client(Kube):
     def pages(self, path, query=None, timeout=0):
         self.before_call("LIST", path)
         items = self.api.budgets if path.endswith("budgets") else self.api.pods.values()
+        if path == NAMESPACES:
+            key, _, value = query["labelSelector"].partition("=")
+            every = (o for p, o in self.api.objects.items() if p.rpartition("/")[0] == path)
+            items = [each for each in every if each["metadata"]["labels"].get(key) == value]
         if namespace := path.partition("/namespaces/")[2].partition("/")[0]:
             items = [each for each in items if each["metadata"]["namespace"] == namespace]
         if node := (query or {}).get("fieldSelector", "").partition("spec.nodeName=")[2]:

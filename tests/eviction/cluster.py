@@ -9,7 +9,14 @@ import msgspec
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model.cluster.readings import Reading
 from gpupin.model.state.ledger import Ledger
-from gpupin.settings import AdmissionSettings, EvictionSettings, LedgerSettings, PlacementSettings
+from gpupin.settings import (
+    AdmissionSettings,
+    EvictionSettings,
+    LedgerSettings,
+    PlacementSettings,
+    PrometheusSettings,
+)
+from gpupin.sources.feed import Telemetry
 from gpupin.sources.objects.config_maps import ConfigMap
 from gpupin.sources.objects.holds import PublishedHolds
 from gpupin.sources.objects.nodes import WireNode
@@ -137,6 +144,7 @@ class Replica:
             self.ledger.quotas.put(quota.name, quota)
         leadership = Leadership(kube, "scheduler" if cluster.has_lease else None, name, sim)
         settings = PlacementSettings(), EvictionSettings()
+        self.telemetry = Telemetry(self.ledger, PrometheusSettings())
         self.extender = Extender(kube, self, *settings, leadership, sim)
         self._calls, self._is_busy = deque(), False
         for path, found in api.objects.items():

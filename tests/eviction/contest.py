@@ -15,6 +15,7 @@ from sandbox.pods import container, pod
 from scheduler_ext.bind.catch_up import CatchUp
 from scheduler_ext.evict.attempts import Proposal
 from scheduler_ext.evict.preemptor import Preemptor
+from scheduler_ext.evict.reclaimer import Reclaimer
 from scheduler_ext.leadership import Leadership
 from tests.builders import GPU, World, gpus, node_manifest, with_relay
 from tests.eviction.api import LEASE, ApiServer, Client, as_time, is_ending
@@ -57,9 +58,15 @@ class Contest(World):
         self.leadership = Leadership(self._kube, "scheduler", name, self)
         catch_up = CatchUp(self._kube, self.ledger, self)
         publish = PublishedHolds(self._kube, self.ledger, "gpupin").publish
-        parts = self._kube, self.ledger, self.eviction, self.leadership, catch_up
+        exempt = self.eviction.exempt_namespace
+        self.reclaimer = Reclaimer(self._kube, self.ledger, self.find_unused, exempt, self)
+        parts = self._kube, self.ledger, self.eviction, self.leadership, catch_up, self.reclaimer
         self.preemptor = Preemptor(*parts, publish, self._wake, self)
         self._renew_lease()
+
+    def find_unused(self, devices, seconds):
+        """As Prometheus. Here every device is at work."""
+        return set()
 
     def time(self):
         return self.now

@@ -29,7 +29,7 @@ def test_an_owner_of_any_priority_evicts_one_borrower_and_both_are_told(world):
     world.borrow("new", 1, priority=HIGH)
     world.owner_waits(gpus=1, priority=-10)
     assert (world.preempt(), grace_of(world, "new")) == (["new"], 30)
-    assert "that had borrowed its reserved GPUs" in world.last_told("owner")
+    assert "that had borrowed its GPUs" in world.last_told("owner")
     assert "owns the reserved GPU that this pod had borrowed" in world.last_told("new")
     assert world.api.stored(PLANS)["plans"]["owner"]["reason"] == "borrowed"
     world.finish("new")

@@ -147,6 +147,16 @@ ALERTS = {
         "vision have wasted 25 GPU-hours. `gpupin jobs --idle -n vision`",
     ),
     "GpupinEvictionsBraked": ("gpupin_braked_pods 1", "", "as fast as maxEvictionsPerMinute"),
+    "GpupinReservationNotSatisfied": (
+        'gpupin_reservation_satisfied{reservation="lab",phase="Active"} 0',
+        'gpupin_reservation_satisfied{reservation="later",phase="Scheduled"} 0',
+        "Reservation lab falls short",
+    ),
+    "GpupinReclaimNotice": (
+        'gpupin_reclaim_notice_timestamp_seconds{namespace="hub",reason="unused"} 1800000000',
+        "",
+        "A pod in hub has notice (unused). From 2027-01-15 08:00:00 +0000 UTC it is evicted",
+    ),
     "GpupinUsageNotRecorded": ("", "", "will have a gap"),
     "GpupinRelayDown": (
         'kube_daemonset_status_number_unavailable{namespace="gpupin",daemonset="gpupin-relay"} 1',

@@ -21,6 +21,10 @@ has left out is left out here too, so the command's default applies.
   "MAX_GRACE_SECONDS" (toJson .Values.maxGraceSeconds)
   "EXEMPT_NAMESPACE" (include "gpupin.exemptNamespaces" . | fromJsonArray | join "\n")
   "NODE_HOLD_SECONDS" (toJson .Values.nodeHoldSeconds)
+  "LINE_AFTER_SECONDS" (toJson (.Values.line).afterSeconds)
+  "LINE_MAX_NODES_PERCENT" (toJson (.Values.line).maxNodesPercent)
+  "RECLAIM_NOTICE_SECONDS" (toJson (.Values.reclaim).noticeSeconds)
+  "USER_LABEL" (join "\n" .Values.userLabels)
   "STRATEGY" .Values.strategy
   "REFRESH_SECONDS" (toJson .Values.refreshSeconds)
   "MAX_LAG_SECONDS" (toJson .Values.maxLagSeconds)

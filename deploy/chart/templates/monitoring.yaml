@@ -90,6 +90,15 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Reservation {{ "{{ $labels.reservation }}" }} falls short. `gpupin reservation list` says why.
+        - alert: GpupinReclaimNotice
+          # Prometheus' own `pod` names the extender where the metric names none.
+          expr: min by (namespace, reason{{ if .Values.userLabels }}, pod, user{{ end }}) (gpupin_reclaim_notice_timestamp_seconds)
+          labels: {severity: info}
+          annotations:
+            summary: >-
+              {{ .Values.userLabels | empty | ternary "A pod" "Pod {{ $labels.pod }}" }} in {{ "{{ $labels.namespace }}" }} has notice ({{ "{{ $labels.reason }}" }}).
+              From {{ "{{ humanizeTimestamp $value }}" }} it is evicted if another pod waits for its GPUs.
+              {{ `{{ if eq $labels.reason "unused" }}Any use of them cancels that.{{ else }}Save its work.{{ end }}` }}
         - alert: GpupinUsageNotRecorded
           expr: absent(gpupin_gpus)
           for: 15m

@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from gpupin.model.allocate.assignment import Assignment
 from gpupin.model.allocate.availability import drop_unavailable
+from gpupin.model.allocate.borrowing import lenders, may_borrow_on
 from gpupin.model.allocate.choose import Need, choose
 from gpupin.model.allocate.holds import respect_held_cpu_and_memory, respect_holds
 from gpupin.model.allocate.kubelet import check_kubelet, follows_assignment
+from gpupin.model.allocate.line import respect_line
 from gpupin.model.allocate.refusals import Refusal
-from gpupin.model.allocate.reserved import lenders, may_borrow_on
 from gpupin.model.allocate.select import is_for_gpupin, left_to_scheduler, select
 from gpupin.model.allocate.separate_cards import never_separate, one_of_each_card
 from gpupin.model.cluster.pods import Pod
@@ -41,6 +42,8 @@ def _allocate(node_state: NodeState, pod: Pod) -> Assignment | Refusal:
             return available
 
         not_held = respect_holds(node_state, pod, request, available)
+        if not isinstance(not_held, Refusal):
+            not_held = respect_line(node_state, pod, request, not_held)
         if isinstance(not_held, Refusal):
             return not_held
 

@@ -40,6 +40,7 @@ class Code(StrEnum):
     RELAY_NOT_DONE = "relay-not-done"
     HELD_FOR_PIN = "held-for-pin"
     HELD_FOR_PREEMPTOR = "held-for-preemptor"
+    HELD_FOR_LINE = "held-for-line"
     OVER_QUOTA = "over-quota"
 
 
@@ -82,6 +83,11 @@ CPU_HELD_FOR_PREEMPTOR = Refusal(
     Code.HELD_FOR_PREEMPTOR,
     "CPU or memory promised to a pod that others are evicted for",
     HELD_FOR_PREEMPTOR.remedy,
+)
+HELD_FOR_LINE = Refusal(
+    Code.HELD_FOR_LINE,
+    "GPUs held for a pod that has waited long for several",
+    "That pod goes first. To see whether a deadline or borrowing would help, run: gpupin explain",
 )
 HAS_A_PLAN = Refusal(
     Reason.KEPT_FOR_OWNERS,

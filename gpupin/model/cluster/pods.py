@@ -9,11 +9,14 @@ from msgspec.structs import replace
 
 from gpupin.model.cluster.quota_scopes import PodTraits
 from gpupin.model.cluster.requests import Demand
+from gpupin.model.formats import keys
 from gpupin.model.formats.stored_assignment import StoredAssignment
 from gpupin.settings import Strategy
 
 # A waiting pod counts on pods that will have ended within this time, and evicts nobody meanwhile.
 SOON_SECONDS = 300
+# Their pods serve until someone deletes them, and each one alone.
+SERVICE_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 
 
 class Size(NamedTuple):
@@ -57,10 +60,21 @@ class Pod(Struct, frozen=True, gc=False):
     is_borrowing: bool = False  # `allocate` has found it nothing else, and is trying lent devices
     borrowed_from: tuple[str, ...] = ()  # the reservations that its Binding names
     runs_at_most: float | None = None  # its `activeDeadlineSeconds` and its grace period
+    running_since: float | None = None  # when the last of its containers first started
+    job: str | None = None  # the Job or custom resource whose pods work together with it
+    user: str | None = None  # by the setting `user_label`
 
     @property
     def ref(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def ends_by_itself(self) -> bool:
+        return self.ends_at is not None or (self.owner or "").partition("/")[0] not in SERVICE_KINDS
+
+    @property
+    def borrows_from_line(self) -> bool:
+        return keys.THE_LINE in self.borrowed_from
 
     @property
     def is_leaving(self) -> bool:

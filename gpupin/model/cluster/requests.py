@@ -57,6 +57,11 @@ class Demand(Struct, frozen=True, gc=False):
     # The webhook has found that it can have a card for each GPU that it requests.
     separate_cards: bool = False
 
+    @property
+    def devices(self) -> int:
+        """How many it pins and requests."""
+        return len(self.pins) + sum(amount for _, amount in self.requested)
+
     def needs_separate_cards(self, resource: str) -> bool:
         return self.separate_cards and resource in self.several_gpus()
 

@@ -26,6 +26,7 @@ BORROW = "gpupin.io/borrow"  # also a label on namespaces, which the annotation 
 
 # On pods, from their Binding: the names of reservations, with commas between.
 BORROWED = "gpupin.io/borrowed"
+THE_LINE = "gpupin.io/line"  # among those names, for GPUs that are held for a pod in the line
 
 # On pods, from the webhook.
 LOCK_LABEL = "pin.gpupin.io/"
@@ -41,6 +42,9 @@ MODE = "gpupin.io/mode"
 MODE_OFF = "off"
 ISOLATE = "gpupin.io/isolate"
 PINS_LABEL = "gpupin.io/pins"  # allow or deny; on a pod, the same key is CLAIMED_PINS
+RECLAIM = "gpupin.io/reclaim"
+RECLAIM_UNUSED_AFTER = "gpupin.io/reclaim-unused-after"
+RECLAIM_AFTER = "gpupin.io/reclaim-after"
 
 # Kubernetes' own. The lock holds only on nodes that have it.
 HOSTNAME_LABEL = "kubernetes.io/hostname"

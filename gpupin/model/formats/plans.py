@@ -13,9 +13,14 @@ VERSION = 1
 class EvictionReason(StrEnum):
     """In the order in which victims are preferred."""
 
-    BORROWED = "borrowed"  # the victim has borrowed from a reservation of the waiting pod's
-    RESERVED = "reserved"  # it is on a device of such a reservation, and its notice has run out
+    BORROWED = "borrowed"  # the victim has borrowed what is reserved or held for the waiting pod
+    UNUSED = "unused"  # it has left its GPUs unused for too long, and its notice has run out
+    RESERVED = "reserved"  # it is on a device that is reserved for the waiting pod; likewise
     PRIORITY = "priority"  # it has a lower priority than the waiting pod
+    OVERTIME = "overtime"  # it has run for too long, and its notice has run out
+
+
+RECLAIM_REASONS = (EvictionReason.UNUSED, EvictionReason.OVERTIME)
 
 
 class Plan(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -45,14 +50,24 @@ class Pause(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
 
 
 class Notice(Struct, frozen=True, kw_only=True, rename="camel"):
-    """A pod on a reserved device has been told that it may be evicted for an owner."""
+    """A pod has been told that it may be evicted."""
 
     until: float  # not before then
     protected_until: float  # and before then only if its disruption budget allows
 
 
-def notice_key(pod: str, reservation: str) -> str:
-    return f"{pod}/{reservation}"
+class ReclaimNotice(Notice, frozen=True, kw_only=True, rename="camel"):
+    since: float
+    limit: float  # the seconds that its namespace allows
+
+
+def notice_key(pod: str, cause: str) -> str:
+    """The cause is a reservation's name, or one of RECLAIM_REASONS."""
+    return f"{pod}/{cause}"
+
+
+def pod_of_notice(key: str) -> str:
+    return key.partition("/")[0]
 
 
 class Plans(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -61,3 +76,12 @@ class Plans(Struct, frozen=True, kw_only=True, rename="camel"):
     pauses: dict[str, Pause] = {}  # likewise
     notices: dict[str, Notice] = {}  # by `notice_key`
     evicted_at: tuple[float, ...] = ()  # a time for each victim of the last minute
+    reclaim_notices: dict[str, ReclaimNotice] = {}  # by `notice_key`
+    # Until when each controller that has lost a pod to reclaim may not reclaim, by a hash of it.
+    reclaimed_from: dict[str, float] = {}
+
+    def reclaim_notices_of(self, pod: str) -> dict[EvictionReason, ReclaimNotice]:
+        found = (
+            (each, self.reclaim_notices.get(notice_key(pod, each))) for each in RECLAIM_REASONS
+        )
+        return {reason: notice for reason, notice in found if notice}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpupin.model.allocate.availability import free_replicas, unclaimed_replicas
 from gpupin.model.allocate.free_count import free_count, refusal_of
+from gpupin.model.allocate.line import held_against, held_devices
 from gpupin.model.allocate.reserved import kept_from
 from gpupin.model.cluster import dra
 from gpupin.model.cluster.pods import new_pod
@@ -26,9 +27,10 @@ class Caveat(StrEnum):
     UNMEASURED = "unmeasured"
     PIN_ONLY = "pin-only"
     UNSURE = "unsure"
+    HELD = "held"
 
 
-CAN_BE_HAD = {State.FREE, *Caveat} - {Caveat.UNAVAILABLE}
+CAN_BE_HAD = {State.FREE, *Caveat} - {Caveat.UNAVAILABLE, Caveat.HELD}
 
 _NOT_OFFERED = "the node does not offer it to requests"
 
@@ -39,6 +41,7 @@ class DeviceStatus(NamedTuple):
     state: State
     caveat: Caveat | None = None
     because: str | None = None
+    is_held: bool = False  # for a pod in the line, now or once it comes free
 
 
 def statuses(node: NodeState) -> Iterator[DeviceStatus]:
@@ -47,9 +50,10 @@ def statuses(node: NodeState) -> Iterator[DeviceStatus]:
         uuid: _state(node, each, resource_of.get(uuid)) for uuid, each in node.devices.items()
     }
     offers = {name: _offer(node, found, states) for name, found in node.resources.items()}
+    held = held_devices(node)
     for uuid, each in node.devices.items():
         found = resource_of.get(uuid)
-        status = DeviceStatus(each, found, states[uuid])
+        status = DeviceStatus(each, found, states[uuid], is_held=uuid in held)
         if caveat := _caveat(node, status, offers[found.resource.name] if found else _NO_OFFER):
             status = status._replace(caveat=caveat[0], because=caveat[1])
         yield status
@@ -83,6 +87,8 @@ def _offer(node: NodeState, found: ResourceState, states: dict[str, State]) -> _
     free = 0 if node.node.out_of_service else free_count(node, found.resource.name)
     kept = kept_from(node, new_pod(Demand()), found)
     uuids = frozenset(free_replicas(found) if free else ()) - kept
+    if held_against(node, new_pod(Demand())):
+        uuids -= held_devices(node)
     return _Offer(uuids, free, sum(states[uuid] is State.FREE for uuid in uuids))
 
 
@@ -94,6 +100,8 @@ def _caveat(node: NodeState, status: DeviceStatus, offer: _Offer) -> tuple[Cavea
         return None
     if node.node.out_of_service:
         return Caveat.UNAVAILABLE, f"its node is {node.node.out_of_service}"
+    if status.is_held and not is_offered:
+        return Caveat.HELD, "for a pod that has waited long for several GPUs"
     if not is_offered and (why_not := _why_not_pinnable(node, each)):
         return Caveat.UNAVAILABLE, why_not
     if taint := node.node.blocking_taint:

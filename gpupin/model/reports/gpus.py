@@ -58,6 +58,7 @@ class GpuRow(Row):
     reservation: str | None  # the name of the GPUReservation that has it
     lends: bool  # that reservation does
     borrowed: bool  # a holder has borrowed it
+    held_since: float | None  # for a pod in the line, which gets it once it is free
 
 
 def gpu_rows(view: View) -> Iterator[GpuRow]:
@@ -100,7 +101,10 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
         kind=device.kind,
         reservation=reserved.name if reserved else None,
         lends=bool(reserved and reserved.lends),
-        borrowed=bool(reserved and any(map(reserved.has_lent_to, each.holders))),
+        borrowed=any(
+            p.borrows_from_line or (reserved and reserved.has_lent_to(p)) for p in each.holders
+        ),
+        held_since=state.line.hold.since if state.line and status.is_held else None,
     )
 
 

@@ -11,6 +11,7 @@ from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.readings import Average
 from gpupin.model.cluster.requests import Amounts
 from gpupin.model.formats.period import HOUR
+from gpupin.model.formats.plans import EvictionReason
 from gpupin.model.reports.reservations import standing_of
 from gpupin.model.reports.view import Row, View
 from gpupin.model.usage.charges import shares_of
@@ -41,6 +42,8 @@ class JobRow(Row):
     reservation: str | None  # the GPUReservation whose devices it is on, as an owner or not
     borrowed: bool
     notice_until: float | None  # from when it may be evicted for an owner
+    reclaim_reason: EvictionReason | None  # `unused` or `overtime`, while it has notice of reclaim
+    reclaim_from: float | None  # from when it may be evicted for a waiting pod
 
 
 def gpu_pods(view: View) -> list[Pod]:
@@ -76,6 +79,11 @@ def device_is_idle(view: View, device: Device) -> bool:
     return average is not None and _is_idle(view, average)
 
 
+def whole_gpus_of(view: View, pod: Pod) -> float:
+    """A slice or a replica counts as its part of one."""
+    return sum(_held(view, pod).values()) or _gpus_in(view, pod.demand.requested)
+
+
 def _gpus_in(view: View, amounts: Amounts) -> int:
     return sum(amount for name, amount in amounts if view.ledger.directory.is_gpu_resource(name))
 
@@ -103,6 +111,8 @@ def _row(view: View, pod: Pod) -> JobRow:
     idle_since, wasted = _waste(view, pod, devices) if idle else (None, None)
     visible, suspect = view.may_see(pod.namespace), view.ledger.suspects().get(pod.uid)
     standing = standing_of(view.ledger, pod)
+    notices = view.ledger.plans().reclaim_notices_of(pod.uid)
+    reclaim = min(notices, key=lambda reason: notices[reason].until, default=None)
     return JobRow(
         namespace=pod.namespace if visible else None,
         name=pod.name if visible else None,
@@ -123,8 +133,10 @@ def _row(view: View, pod: Pod) -> JobRow:
         suspect=suspect.sees if suspect else None,
         kinds=_kinds(view, pod, devices),
         reservation=standing.reservation,
-        borrowed=standing.borrowed,
+        borrowed=standing.borrowed or pod.borrows_from_line,
         notice_until=standing.notice_until,
+        reclaim_reason=reclaim,
+        reclaim_from=notices[reclaim].until if reclaim else None,
     )
 
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpupin.model.allocate.availability import free_replicas, requestable
 from gpupin.model.allocate.free_count import free_count, refusal_of
 from gpupin.model.allocate.kubelet import is_closed
+from gpupin.model.allocate.line import held_devices
 from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.allocate.select import select
 from gpupin.model.cluster.card_models import lookalikes
@@ -25,6 +27,7 @@ from gpupin.model.state.node_state import NodeState, ResourceState
 _CLOSED_BECAUSE: dict[str, str] = {
     Code.HELD_FOR_PIN: "kept for a waiting pin",
     Code.HELD_FOR_PREEMPTOR: "kept for a pod that others are evicted for",
+    Code.HELD_FOR_LINE: "held for a large pod",
     Reason.RESERVED: "reserved",
     Code.UNREADABLE: "has a pod that gpupin cannot read",
 }
@@ -74,6 +77,8 @@ class NodeRow(Row):
     missing: int  # offered by the device plugin, but not found by the agent
     own: int = 0  # the part of `free` that is reserved for the namespace that was asked about
     borrowable: int = 0  # how many more a pod could get by borrowing
+    held: int = 0  # idle, but held for a pod in the line
+    held_since: float | None = None
 
 
 def node_rows(view: View, selector: Selector = ANY_DEVICE) -> Iterator[NodeRow]:
@@ -100,6 +105,8 @@ def _row(
     models = Counter(each.device.model for each in selected if each.device.model)
     present = [each for each in found.devices if not each.device.lost]
     free = _free(state, resource.name, selector, view.namespace)
+    held = held_devices(state).intersection(each.uuid for each in found.devices)
+    idle_and_held = {uuid: n for uuid, n in free_replicas(found).items() if uuid in held}
 
     def count_of(model: str, devices: int) -> ModelCount:
         of_model = _with_model(selector, model, models)
@@ -137,6 +144,8 @@ def _row(
         missing=resource.missing_devices * replicas,
         own=free.own,
         borrowable=free.borrowable,
+        held=requestable(found, idle_and_held) if held else 0,
+        held_since=state.line.hold.since if state.line and held else None,
     )
 
 
@@ -144,7 +153,7 @@ def _free(state: NodeState, resource: str, selector: Selector, namespace: str) -
     if state.node.out_of_service:
         return _Free()
     to_anyone = free_count(state, resource, selector)
-    if not state.node.reservations:
+    if not (state.node.reservations or state.line):
         return _Free(to_anyone)
     free = free_count(state, resource, selector, namespace)
     with_lent = free_count(state, resource, selector, namespace, may_borrow=True)

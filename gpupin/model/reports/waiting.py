@@ -12,8 +12,9 @@ from gpupin.model.allocate.without_extender import allocate_as_its_scheduler_wil
 from gpupin.model.cluster import dra
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reasons import Reason
-from gpupin.model.formats.plans import EvictionReason
+from gpupin.model.formats.plans import RECLAIM_REASONS, EvictionReason
 from gpupin.model.reports.jobs import gpu_pods
+from gpupin.model.reports.line import PlaceInLine, place_in_the_line
 from gpupin.model.reports.view import Row, View
 from gpupin.model.state.node_state import NodeState
 
@@ -48,6 +49,7 @@ class WaitingRow(Row):
     holders: list[str | None]  # of its pins: `namespace/name`, or null where that is hidden
     selector: list[str]
     reasons: list[WaitReason]
+    line: PlaceInLine | None
 
 
 # A refusal; or why a node that has the devices is unavailable; or None if nothing is in the way.
@@ -75,6 +77,7 @@ def waiting_rows(view: View) -> Iterator[WaitingRow]:
             holders=[each.ref if view.may_see(each.namespace) else None for each in holders],
             selector=[rules.get(key, key) for key in selector.annotations],
             reasons=[first] if first else _reasons_of_nodes(pod, nodes.answers(pod)),
+            line=place_in_the_line(view.ledger, pod, view.now),
         )
 
 
@@ -85,8 +88,8 @@ class _Nodes:
         self._directory = view.ledger.directory
         self._states = {state.node.name: state for state in view.states()}
         # What these say also depends on the pod's priority and age.
-        self._with_holds = [state for state in self._states.values() if state.waiters]
-        rest = [state for state in self._states.values() if not state.waiters]
+        self._with_holds = [state for state in self._states.values() if state.has_holds]
+        rest = [state for state in self._states.values() if not state.has_holds]
         self._reserved = [each for each in rest if each.node.name in self._directory.reserved_nodes]
         self._others = [
             each for each in rest if each.node.name not in self._directory.reserved_nodes
@@ -144,6 +147,7 @@ def _reason_of_its_own(view: View, pod: Pod) -> WaitReason | None:
         )
     if plan := view.ledger.plans().plans.get(pod.uid):
         whose = "of lower priority" if plan.reason == EvictionReason.PRIORITY else "on its GPUs"
+        whose = "past their limits" if plan.reason in RECLAIM_REASONS else whose
         cause = f"Pods {whose} on {plan.node} are being evicted for it."
         return WaitReason(code=Wait.PREEMPTING, cause=cause, remedy="It starts when they end.")
     if nodes := view.ledger.preempted_on(pod.uid):

@@ -18,6 +18,7 @@ from gpupin.model.cluster.readings import Reading
 from gpupin.model.cluster.requests import Demand
 from gpupin.model.cluster.resource_names import ResourceNames
 from gpupin.model.cluster.suspects import Suspect
+from gpupin.model.formats.line import Turn
 from gpupin.model.formats.plans import Plans
 from gpupin.model.formats.relay_status import GRACE_SECONDS
 from gpupin.model.formats.signals import Signals
@@ -25,6 +26,7 @@ from gpupin.model.state.facts import NodeFacts
 from gpupin.model.state.holders import inferred, known
 from gpupin.model.state.holders.claims import Claims
 from gpupin.model.state.holds import Hold, Holds, place_in_line
+from gpupin.model.state.line import HeldForLine, Line
 from gpupin.model.state.load_history import BusySince, LoadHistory
 from gpupin.model.state.node_state import NodeState, node_state
 from gpupin.model.state.quota_usage import QuotaUsage, demands_on
@@ -56,7 +58,7 @@ class Ledger:
         self._suspects: dict[str, Suspect] = {}  # by UID; they are no part of a node's state
         self._claims = Claims()
         self._holds = Holds()
-        self._plans = Plans()
+        self._plans, self._line = Plans(), Line()
         self._quota_usage: dict[Scope, QuotaUsage] = {}
         self._holds_by_namespace: dict[str, list[Hold]] | None = None  # made on demand
         self._listeners: list[Callable[[str], None]] = []
@@ -132,6 +134,9 @@ class Ledger:
         """The pod, if it is bound or booked."""
         return self._placed.get(uid)
 
+    def placed_pods(self) -> list[Pod]:
+        return list(self._placed.values())
+
     def pods_on(self, node: str) -> list[Pod]:
         return list(self._facts[node].pods.values()) if node in self._facts else []
 
@@ -204,7 +209,8 @@ class Ledger:
         return self._holds.get(uid, node)
 
     def nodes_with_holds(self) -> list[str]:
-        return list(self._holds.by_node)
+        """Also those of the line."""
+        return list(self._holds.by_node.keys() | self._line.by_node.keys())
 
     def preempted_on(self, uid: str) -> list[str]:
         """The nodes on which others are making way for the pod."""
@@ -234,7 +240,17 @@ class Ledger:
             for node in self._holds.replace_all(holds):
                 self._changed(node)
 
-    # Plans.
+    # The line, and plans.
+
+    def line(self) -> Line:
+        return self._line
+
+    def replace_line(self, turns: Iterable[Turn]) -> None:
+        """A line that was stored before the admin turned it off counts for nothing."""
+        with self.lock:
+            old, self._line = self._line, Line(turns if self.settings.line_after_seconds else ())
+            for node in self._line.nodes_that_differ(old):
+                self._changed(node)
 
     def plans(self) -> Plans:
         return self._plans
@@ -244,8 +260,8 @@ class Ledger:
 
     # News from the watches and from Prometheus.
 
-    def notice_ran_out(self, node: str) -> None:
-        """No state shows that, but the node now has another victim."""
+    def victims_changed(self, node: str) -> None:
+        """A notice there has run out or ended, which no state shows."""
         with self.lock:
             self._notify(node)
 
@@ -335,7 +351,15 @@ class Ledger:
             return None
         waiters = self._holds.waiters(facts.node.name, self._pending, self._placed)
         booked = (pod for pod in facts.pods.values() if pod.uid in self._booked)
-        return node_state(facts, facts.node, waiters, booked)
+        return node_state(facts, facts.node, waiters, booked, self._held_for_line(facts.node.name))
+
+    def _held_for_line(self, node: str) -> HeldForLine | None:
+        turn = self._line.by_node.get(node)
+        if not (turn and turn.hold and (pod := self.waiting_pod(turn.pod))):
+            return None
+        may_lend = self.settings.preemption and pod.may_preempt
+        labelled = self.directory.reservations.borrowing_namespaces
+        return HeldForLine(pod, turn.hold, may_lend, labelled)
 
     def _place(self, pod: Pod) -> None:
         assert pod.node
@@ -344,7 +368,7 @@ class Ledger:
         self._waiter_changed(pod.uid)
 
     def _waiter_changed(self, uid: str) -> None:
-        for node in self._holds.by_pod.get(uid, ()):
+        for node in filter(None, (*self._holds.by_pod.get(uid, ()), self._line.node_of(uid))):
             self._changed(node)
 
     def _changed(self, node: str) -> None:

@@ -18,6 +18,7 @@ from gpupin.model.state.facts import NodeFacts
 from gpupin.model.state.holders import inferred, known
 from gpupin.model.state.holders.inferred import Unlocated
 from gpupin.model.state.holds import Waiter
+from gpupin.model.state.line import HeldForLine
 from gpupin.settings import Mixing
 
 NOT_OFFERED = DeviceAllocation()
@@ -50,6 +51,12 @@ class NodeState(Struct, frozen=True, gc=False):
     has_unreadable_pod: bool = False
     # Of the GPU pods that are not leaving. None unless CPU and memory are held for a plan.
     size_of_pods: Size | None = None
+    line: HeldForLine | None = None
+
+    @property
+    def has_holds(self) -> bool:
+        """If so, what a pod gets here also depends on its priority and age."""
+        return bool(self.waiters or self.line)
 
     def resources_with(self, uuid: str) -> list[ResourceState]:
         return [r for r in self.resources.values() if any(d.uuid == uuid for d in r.devices)]
@@ -74,7 +81,11 @@ class _Requests(NamedTuple):
 
 
 def node_state(
-    facts: NodeFacts, node: Node, waiters: Sequence[Waiter], booked: Iterable[Pod]
+    facts: NodeFacts,
+    node: Node,
+    waiters: Sequence[Waiter],
+    booked: Iterable[Pod],
+    line: HeldForLine | None,
 ) -> NodeState:
     devices = devices_of(node, facts.history.readings)
     offered = holders.resources_of(facts, node, devices)
@@ -111,7 +122,15 @@ def node_state(
     staying = (pod.size for pod in facts.pods.values() if not pod.is_leaving)
     size = total_size(staying) if any(waiter.hold.room for waiter in waiters) else None
     return NodeState(
-        node, states, resources, tuple(waiters), tuple(booked), mixing, has_unreadable_pod, size
+        node,
+        states,
+        resources,
+        tuple(waiters),
+        tuple(booked),
+        mixing,
+        has_unreadable_pod,
+        size,
+        line,
     )
 
 

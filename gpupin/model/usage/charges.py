@@ -30,7 +30,7 @@ class Charge(Struct, frozen=True, gc=False):
     namespace: str | None  # None for outside use
     gpus: float
     percent: float | None  # the device's use; None without a reading
-    borrowed: float = 0  # the part of `gpus` that a reservation has lent
+    borrowed: float = 0  # the part of `gpus` that is lent
 
     @property
     def used(self) -> float | None:
@@ -109,7 +109,7 @@ def reservation_use(state: NodeState, found: Sequence[Charge]) -> Iterator[tuple
 
 def _is_lent(state: NodeState, each: DeviceState, pod: Pod) -> bool:
     reserved = state.node.reservation_of(each.device)
-    return reserved is not None and reserved.has_lent_to(pod)
+    return pod.borrows_from_line or (reserved is not None and reserved.has_lent_to(pod))
 
 
 def shares_of(state: NodeState, each: DeviceState) -> dict[Pod, float]:

@@ -1,4 +1,5 @@
-"""Who has notice: the pods on a reserved device that neither own nor have borrowed it."""
+"""Who has notice: the pods on a reserved device that neither own nor have borrowed it, and those
+that are past their namespace's limits."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -7,10 +8,11 @@ from gpupin.errors import GpupinError
 from gpupin.model.cluster.dra import has_only_claimable_devices
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reservations import Reservation
-from gpupin.model.formats.plans import Notice, notice_key
+from gpupin.model.formats.plans import Notice, ReclaimNotice, notice_key
 from gpupin.model.reservations.terms import terms_of
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.eviction_reasons import is_on, may_be_on
+from gpupin.model.waiting.reclaim import Overdue
 
 
 class Stranger(NamedTuple):
@@ -55,3 +57,10 @@ def new_notice(stranger: Stranger, now: float) -> Notice | None:
         return None
     until = max(start, now + seconds)
     return Notice(until=until, protected_until=until + seconds)
+
+
+def new_reclaim_notice(overdue: Overdue, seconds: float, now: float) -> ReclaimNotice:
+    until = now + seconds
+    return ReclaimNotice(
+        since=now, until=until, protected_until=until + seconds, limit=overdue.limit
+    )

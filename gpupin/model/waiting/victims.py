@@ -52,7 +52,7 @@ def cost(victims: Collection[Victim]) -> Cost:
         max((victim.rank for victim in victims), default=(-1, 0)),
         len(victims),
         sum(priorities),
-        sum(map(_size, victims)),
+        sum(victim.demand.devices for victim in victims),
     )
 
 
@@ -164,8 +164,8 @@ def _needs(pod: Pod, found: ResourceState) -> bool:
 def _orders(pods: list[Victim], budgets: Sequence[Budget]) -> Iterator[Victims]:
     """The orders in which to try sparing the pods. Whoever comes first is the likeliest to stay."""
     # Sparing the small ones leaves the fewest victims, and sparing the important ones the lowest.
-    small_first = sorted(pods, key=lambda p: (_size(p), by_importance(p), p.bound_at, p.uid))
-    important_first = sorted(pods, key=lambda p: (by_importance(p), -_size(p), p.bound_at, p.uid))
+    small_first = sorted(pods, key=lambda p: (p.demand.devices, by_importance(p), *_age(p)))
+    important_first = sorted(pods, key=lambda p: (by_importance(p), -p.demand.devices, *_age(p)))
     for order in dict.fromkeys(map(tuple, (small_first, important_first))):
         in_budget: list[Victim] = []
         for pod in reversed(order):
@@ -183,5 +183,5 @@ def _ends_late(pod: Pod) -> bool:
     return pod.grace_seconds > SOON_SECONDS
 
 
-def _size(pod: Pod) -> int:
-    return len(pod.demand.pins) + sum(amount for _, amount in pod.demand.requested)
+def _age(pod: Pod) -> tuple[float, str]:
+    return pod.bound_at, pod.uid

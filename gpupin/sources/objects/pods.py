@@ -3,7 +3,8 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import field
 
-from gpupin.model.cluster.pods import Pod, Size
+from gpupin.model.cluster.pods import SERVICE_KINDS, Pod, Size
 from gpupin.model.cluster.quota_scopes import PodTraits
 from gpupin.model.cluster.requests import ContainerGpus, Demand, demand_of, requesting_containers
 from gpupin.model.cluster.resource_names import is_default_gpu_name
@@ -33,7 +34,14 @@ PLUGIN_FOLDER = "/device-plugins"  # in the kubelet's own folder, wherever that 
 # Each is tried on every node. A container makes one for its pin, or one for each GPU resource.
 MAX_DEVICE_REQUESTS = 64
 MAX_MESSAGE_CHARACTERS = 1000
+MAX_USER_CHARACTERS = 256
 DEFAULT_GRACE_SECONDS = 30
+# These mark the pods of one job that have different controllers, such as its head and its workers.
+JOB_LABELS = (
+    "jobset.sigs.k8s.io/jobset-name",
+    "leaderworkerset.sigs.k8s.io/group-key",
+    "training.kubeflow.org/job-name",
+)
 
 IsGpuResource = Callable[[str], bool]
 Quantities = Mapping[str, Quantity | None]
@@ -100,10 +108,44 @@ class Spec(Wire):
     volumes: list[Volume] | None = None
 
 
+class Started(Wire):
+    started_at: datetime | None = None
+
+
+class ContainerState(Wire):
+    running: Started | None = None
+    terminated: Started | None = None
+
+    @property
+    def started_at(self) -> datetime | None:
+        return (self.running or self.terminated or Started()).started_at
+
+
+class ContainerStatus(Wire):
+    state: ContainerState = field(default_factory=ContainerState)
+    last_state: ContainerState = field(default_factory=ContainerState)
+    restart_count: int = 0
+
+
 class Status(Wire):
     phase: str | None = None
+    container_statuses: list[ContainerStatus] | None = None
     nominated_node_name: str | None = None
     conditions: list[Condition] | None = None
+
+    @property
+    def running_since(self) -> float | None:
+        """When the last of the containers first started, which is after every image was pulled.
+        Only two starts are on record, so after more it is when the init containers had ended."""
+        initialized = condition(self.conditions, "Initialized")
+        starts = [
+            (initialized.last_transition_time if initialized else None)
+            if each.restart_count > 1
+            else each.last_state.started_at or each.state.started_at
+            for each in self.container_statuses or ()
+        ]
+        known = [at.timestamp() for at in starts if at]
+        return max(known) if self.phase == "Running" and 0 < len(known) == len(starts) else None
 
 
 class WirePod(NamespacedObject):
@@ -200,7 +242,9 @@ class WirePod(NamespacedObject):
             each.resources and resource in (each.resources.limits or ()) for each in containers
         )
 
-    def to_model(self, containers: list[ContainerGpus] | None = None) -> Pod:
+    def to_model(
+        self, containers: list[ContainerGpus] | None = None, user_labels: Iterable[str] = ()
+    ) -> Pod:
         containers = self.container_gpus() if containers is None else containers
         metadata, spec, status, scheduled = self.metadata, self.spec, self.status, self.scheduled
         waits = not (spec.node_name or metadata.deletion_timestamp)
@@ -237,6 +281,9 @@ class WirePod(NamespacedObject):
             may_borrow=self.may_borrow,
             borrowed_from=self.borrowed_from,
             runs_at_most=None if deadline is None else deadline + grace,
+            running_since=status.running_since if status else None,
+            job=self._job(),
+            user=self._user(user_labels),
         )
 
     @property
@@ -285,6 +332,16 @@ class WirePod(NamespacedObject):
         if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
             return sys.intern(f"Deployment/{owner.name.removesuffix(suffix)}")
         return sys.intern(f"{owner.kind}/{owner.name}")
+
+    def _job(self) -> str | None:
+        if named := next((self.labels[key] for key in JOB_LABELS if self.labels.get(key)), None):
+            return sys.intern(named)
+        owner = self._owner()
+        return owner if owner and owner.partition("/")[0] not in SERVICE_KINDS else None
+
+    def _user(self, keys_to_try: Iterable[str]) -> str | None:
+        names = (self.labels.get(key) or self.annotations.get(key) for key in keys_to_try)
+        return next((sys.intern(name[:MAX_USER_CHARACTERS]) for name in names if name), None)
 
     def _has_preferences(self) -> bool:
         affinities = (self.spec.affinity or {}).values()
