@@ -138,7 +138,7 @@ class Replica:
     def __init__(self, cluster, name):
         self.cluster, self.sim, self.name, self.is_alive = cluster, cluster.sim, name, True
         kube, api, sim = Client(cluster.api, self._before_call), cluster.api, cluster.sim
-        self.ledger = Ledger(LedgerSettings(max_lag_seconds=READING_DELAY + 3))
+        self.ledger = Ledger(cluster.settings)
         self.published_holds = PublishedHolds(kube, self.ledger, "gpupin")
         for quota in cluster.quotas:
             self.ledger.quotas.put(quota.name, quota)
@@ -199,7 +199,8 @@ class Cluster:
     """With `has_lease` there are two replicas of scheduler and extender, as with `dedicated`
     routing. Without, one extender serves a scheduler whose state it cannot see."""
 
-    def __init__(self, seed, modes, machines, quotas, has_lease, now=1000.0):
+    def __init__(self, seed, modes, machines, quotas, has_lease, now=1000.0, **settings):
+        self.settings = LedgerSettings(max_lag_seconds=READING_DELAY + 3, **settings)
         self.sim = sim = Simulation(seed)
         sim.now = now
         self.api, self.quotas, self.has_lease = ApiServer(sim), quotas, has_lease

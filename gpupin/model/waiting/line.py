@@ -7,7 +7,9 @@ is the best there is, so it passes to the next pod when its own has started else
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.cluster.pods import Pod
@@ -25,7 +27,7 @@ MAX_CACHED_KINDS = 32
 
 # Whether the scheduler's other filters would pass the pod there.
 CanRun = Callable[[Pod, Outlook], bool]
-Pace = Callable[[Iterable[str]], Iterable[str]]
+Pace = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 class _Prospects(NamedTuple):
@@ -68,10 +70,13 @@ class LineReview:
             if before.node_of(uid) == node or ROOM_SECONDS <= now - since < RULED_OUT_SECONDS
         }
         turns, taken, prospects = [], set[str](), dict[Hashable, _Prospects]()
-        for pod in self._in_order(now):
+        owners = ledger.directory.owners()
+        for pod in self._pace(self._in_order(now)):
             old = before.by_pod.get(pod.uid, Turn(pod=pod.uid))
-            if (kind := self._kind_of(pod)) not in prospects:
-                prospects[kind] = self._prospects(pod, now)
+            # All that its outlooks depend on. Most pods in line are alike.
+            owner = pod.namespace if pod.namespace in owners else None
+            if (kind := (pod.demand, pod.priority, pod.may_preempt, owner)) not in prospects:
+                prospects[kind] = self._prospects(kind, replace(pod, owner=None, job=None), now)
             found = self._choose(pod, old, prospects[kind], taken, now, can_run)
             turns.append(_next_turn(old, found, now))
             taken.update([found.node] if isinstance(found, Outlook) else ())
@@ -114,15 +119,8 @@ class LineReview:
                 return each
         return PassedOver.NO_NODE if len(untaken) == len(nodes.best_first) else None
 
-    def _kind_of(self, pod: Pod) -> Hashable:
-        """All that a pod's outlooks depend on. Most pods in line are alike."""
+    def _prospects(self, kind: Hashable, pod: Pod, now: float) -> _Prospects:
         ledger = self._ledger
-        whose_matters = ledger.directory.reserved_nodes or ledger.plans().reclaim_notices
-        whose = (pod.namespace, pod.owner) if whose_matters else None
-        return pod.demand, pod.priority, pod.may_preempt, whose
-
-    def _prospects(self, pod: Pod, now: float) -> _Prospects:
-        ledger, kind = self._ledger, self._kind_of(pod)
         with ledger.lock:
             cached = self._cache[kind] = self._cache.pop(kind, {})
             if len(self._cache) > MAX_CACHED_KINDS:
