@@ -1,6 +1,7 @@
 """The clock as an argument, for code that reads the time or waits in between its calls."""
 
-from typing import Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 
 class Clock(Protocol):
@@ -11,3 +12,7 @@ class Clock(Protocol):
     def monotonic(self) -> float: ...
 
     def sleep(self, seconds: float, /) -> None: ...
+
+
+# `background.paced`, for code that has no clock: it lets other work run during a long loop.
+Pace = Callable[[Iterable[Any]], Iterable[Any]]

@@ -15,7 +15,8 @@ from gpupin_cli.snapshot import Snapshot
 from scheduler_ext.evict.attempts import Proposal
 from scheduler_ext.evict.candidates import Candidates
 from scheduler_ext.evict.checks import Checks
-from scheduler_ext.evict.search import NO_VICTIMS, Option, Scope, Search, WhyNot
+from scheduler_ext.evict.options import NO_VICTIMS, Option, Scope, WhyNot
+from scheduler_ext.evict.search import Search
 
 MAX_TIES_SOUGHT = 8
 

@@ -21,7 +21,7 @@ from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.eviction_reasons import controller_of, nodes_with_other_victims
 from gpupin.model.waiting.victims import devices_after, ends_soon
 from scheduler_ext.evict.attempts import Attempts, is_recent
-from scheduler_ext.evict.search import Option, Scope
+from scheduler_ext.evict.options import Option, Scope
 
 FIRST_PAUSE_SECONDS = 30  # it doubles with each failure
 

@@ -30,9 +30,10 @@ from scheduler_ext.evict.candidates import Candidates
 from scheduler_ext.evict.checks import Checks
 from scheduler_ext.evict.evictions import end, require_current_reservations
 from scheduler_ext.evict.notices import Notices
+from scheduler_ext.evict.options import Option, Scope, WhyNot
 from scheduler_ext.evict.reclaimer import Reclaimer
 from scheduler_ext.evict.record import BRAKE, HAS_ROOM, Record
-from scheduler_ext.evict.search import Option, Scope, Search, WhyNot, needed_for_gpus
+from scheduler_ext.evict.search import Search, needed_for_gpus
 from scheduler_ext.leadership import Leadership
 
 log = logging.getLogger(__name__)

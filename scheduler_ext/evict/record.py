@@ -22,8 +22,8 @@ from gpupin.model.waiting.notices import Stranger
 from gpupin.model.waiting.reclaim import Overdue
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.events import record_event
+from scheduler_ext.evict.options import WhyNot
 from scheduler_ext.evict.plans import Failure
-from scheduler_ext.evict.search import WhyNot
 
 log = logging.getLogger(__name__)
 

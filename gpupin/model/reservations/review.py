@@ -1,12 +1,13 @@
 """The status that each reservation should have now. The leading extender writes it."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpupin.clock import Pace
 from gpupin.errors import GpupinError
 from gpupin.model.cluster.dra import has_only_claimable_devices
 from gpupin.model.cluster.nodes import Node
@@ -20,8 +21,6 @@ from gpupin.model.reservations.terms import terms_of
 from gpupin.model.state.ledger import Ledger
 from gpupin.text import some_of
 
-Pace = Callable[[Iterable[Booking]], Iterable[Booking]]
-
 
 class Shortfall(NamedTuple):
     reason: str
@@ -31,7 +30,7 @@ class Shortfall(NamedTuple):
 def review(
     ledger: Ledger, reservations: Collection[Reservation], now: float, pace: Pace = iter
 ) -> dict[str, Status]:
-    """By name. `pace` may let other work run between two reservations."""
+    """By name."""
     statuses: dict[str, Status] = {}
     in_force, later = list[Booking](), list[Booking]()
     for each in sorted(reservations, key=lambda reservation: reservation.seniority):
@@ -50,7 +49,7 @@ def review(
             is_in_force = now >= period.since - terms.notice_seconds
             (in_force if is_in_force else later).append(Booking(each, period, terms.selector))
 
-    sharing = Sharing(ledger, in_force, later)
+    sharing = Sharing(ledger, in_force, later, pace)
     for booking in pace(in_force):
         sharing.complete(booking)
     for booking in pace(in_force):

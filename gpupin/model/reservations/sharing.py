@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
 
+from gpupin.clock import Pace
 from gpupin.model.cluster.reservations import Reservation
 from gpupin.model.cluster.selectors import Selector
 from gpupin.model.formats.period import Period
@@ -58,10 +59,10 @@ class _Search:
 
 class Sharing:
     def __init__(
-        self, ledger: Ledger, in_force: Sequence[Booking], later: Iterable[Booking]
+        self, ledger: Ledger, in_force: Sequence[Booking], later: Iterable[Booking], pace: Pace
     ) -> None:
         """`in_force` has the oldest first."""
-        self._ledger, self._directory = ledger, ledger.directory
+        self._ledger, self._directory, self._pace = ledger, ledger.directory, pace
         self.pool = cache(self._find_pool)
         self._devices: dict[str, frozenset[str]] = {each.name: frozenset() for each in in_force}
         self._holders: dict[str, tuple[Booking, ...]] = {}  # by device
@@ -168,7 +169,7 @@ class Sharing:
     # What it could get.
 
     def _find_pool(self, selector: Selector) -> Pool:
-        states = filter(None, map(self._ledger.state, self._ledger.node_names()))
+        states = filter(None, map(self._ledger.state, self._pace(self._ledger.node_names())))
         found = ((state, list(healthy_devices(state, selector))) for state in states)
         return [(state, devices) for state, devices in found if devices]
 
@@ -181,7 +182,7 @@ class Sharing:
 
     def _best_offer(self, booking: Booking, amount: int, worst: Drawback) -> Offer | None:
         own, offers = self._devices[booking.name], []
-        for state, devices in self.pool(booking.selector):
+        for state, devices in self._pace(self.pool(booking.selector)):
             drawback = partial(self._drawback, booking, state)
             untaken = (d for d in devices if d.uuid not in own and not self.rivals(booking, d.uuid))
             candidates = [each for each in untaken if drawback(each) <= worst]
@@ -213,7 +214,7 @@ class Sharing:
                     booking.wanted,
                     all_at_once=True,
                 )
-                for state, devices in pool
+                for state, devices in self._pace(pool)
             )
             return sorted(filter(None, found), key=lambda offer: (offer.still_missing, offer))
 

@@ -6,11 +6,12 @@ is the best there is, so it passes to the next pod when its own has started else
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpupin.clock import Pace
 from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats.line import MAX_TURNS, LineHold, PassedOver, Turn
@@ -27,7 +28,6 @@ MAX_CACHED_KINDS = 32
 
 # Whether the scheduler's other filters would pass the pod there.
 CanRun = Callable[[Pod, Outlook], bool]
-Pace = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 class _Prospects(NamedTuple):
