@@ -21,7 +21,11 @@ from tests.rendering import containers, helm, render
 def as_variable(default):
     if isinstance(default, tuple):
         return "\n".join(default)
-    return json.dumps(default) if isinstance(default, bool) else str(default or "")
+    return (
+        json.dumps(default)
+        if isinstance(default, bool)
+        else str("" if default is None else default)
+    )
 
 
 def test_its_defaults_are_the_commands():

@@ -5,6 +5,7 @@ import json
 import msgspec
 
 from gpupin.model.cluster.devices import Device
+from gpupin.model.formats.line import StoredLine
 from gpupin.model.formats.plans import Plans
 from gpupin.model.state.holds import Hold
 from gpupin.sources.objects.config_maps import ConfigMap
@@ -63,10 +64,21 @@ def test_version_1_of_the_plans_opens_whole():
         '{"version":1,"plans":{"u":{"node":"n","victims":["v"],"reason":"priority","madeAt":1.5,'
         '"waitUntil":31.5,"byScheduler":true,"isCarriedOut":true,"isExtended":true}},'
         '"pauses":{"w":{"failures":2,"since":1.5,"until":61.5,"takenBy":"x","wasOutranked":true}},'
-        '"notices":{"v/lab":{"until":3601.5,"protectedUntil":7201.5}},"evictedAt":[1.5]}'
+        '"notices":{"v/lab":{"until":3601.5,"protectedUntil":7201.5}},"evictedAt":[1.5],'
+        '"reclaimNotices":{"v/unused":{"since":1.5,"until":2.5,"protectedUntil":3.5,"limit":60.0}},'
+        '"reclaimedFrom":{"0123456789abcdef":61.5}}'
     )
     plans = ConfigMap(data={"plans": text}).decoded("plans", Plans)
     assert json.loads(msgspec.json.encode(plans)) == json.loads(text)
+
+
+def test_version_1_of_the_line_opens_whole():
+    text = (
+        '{"version":1,"turns":[{"pod":"u","hold":{"node":"n","since":1.5,"startsBy":9.5}},'
+        '{"pod":"v","heldBefore":86400.0,"passedOver":"time-is-up"}]}'
+    )
+    line = ConfigMap(data={"line": text}).decoded("line", StoredLine)
+    assert json.loads(msgspec.json.encode(line)) == json.loads(text)
 
 
 def test_health_notes_and_recoveries_open_whole():
