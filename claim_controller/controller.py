@@ -1,4 +1,4 @@
-"""An exclusive pin or a selector needs a claim template, and a shared pin a claim.
+"""An exclusive pin or a limit needs a claim template, and a shared pin a claim.
 
 Kubernetes does the rest: it makes each pod a claim from the template, and frees the device.
 """

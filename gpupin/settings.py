@@ -64,6 +64,7 @@ class LedgerSettings:
     line_max_nodes_percent: float = 25
     reclaim_notice_seconds: float = 1800
     user_label: tuple[str, ...] = ()
+    dra_taint_rules: bool = False
     # dcgm-exporter collects every 30 s, and NVIDIA's charts scrape it every 15 s.
     max_lag_seconds: float = 45
     stale_seconds: float = 90

@@ -39,6 +39,7 @@ HELP = {
     "line_max_nodes_percent": "The most that such holds cover, of the nodes that could serve them.",
     "reclaim_notice_seconds": "The notice that a pod gets when it is past its namespace's limit.",
     "user_label": "A pod label or annotation that names its user. Repeatable; the first counts.",
+    "dra_taint_rules": "Whether DRA devices are tainted while cordoned, sick or in outside use.",
     "node_hold_seconds": "How long, in all, a waiting pin may keep requests off a whole node.",
     "runtime_class": "Runtime class for pinned pods that name none; with cdi, nvidia by default.",
     "max_lag_seconds": "How far a reading may run behind the GPU.",
@@ -160,6 +161,7 @@ view = combine(output, scope, cluster, install_namespace, ledger)
 admission = flags_for(AdmissionSettings)
 admission_and_ledger = flags_for(AdmissionSettings, LedgerSettings, PrometheusSettings)
 gpu_resource = option("--gpu-resource", type=Lines(), multiple=True, help=HELP["gpu_resource"])
+injection = _flag(next(f for f in dataclasses.fields(AdmissionSettings) if f.name == "injection"))
 placement = flags_for(PlacementSettings)
 eviction = flags_for(EvictionSettings)
 idle = flags_for(IdleSettings)

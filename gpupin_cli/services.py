@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Gauge
 
+from gpupin.background import repeat
 from gpupin.serving import Service
 from gpupin.settings import (
     AdmissionSettings,
     EvictionSettings,
     IdleSettings,
+    Injection,
     LedgerSettings,
     PlacementSettings,
     PrometheusSettings,
@@ -101,12 +103,21 @@ def agent(kube: Kube, flags: Flags) -> Service:
         busy_memory_mib=flags["busy_memory_mib"], busy_percent=flags["busy_percent"]
     )
     node, pod = flags["node_name"], flags["pod_name"]
-    return Service(start(kube, node, flags["interval_seconds"], thresholds, pod))
+    may_be_dra = flags["injection"] is Injection.DRA
+    return Service(
+        start(kube, node, flags["interval_seconds"], thresholds, pod, may_be_dra=may_be_dra)
+    )
 
 
 def claims(kube: Kube, flags: Flags) -> Service:
     from claim_controller.controller import start
 
+    if flags["dra_taint_rules"]:
+        from claim_controller.taint_rules import PAUSE_SECONDS, TaintRuleKeeper
+
+        feed = _feed(kube, flags)
+        feed.start()
+        repeat(TaintRuleKeeper(kube, feed).reconcile, PAUSE_SECONDS)
     return Service(start(kube))
 
 

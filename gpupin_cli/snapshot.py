@@ -14,6 +14,7 @@ from gpupin.model.reports.view import View
 from gpupin.model.state.ledger import Ledger
 from gpupin.settings import IdleSettings, LedgerSettings, PrometheusSettings
 from gpupin.sources import tables
+from gpupin.sources.dra import taint_rules
 from gpupin.sources.feed import Telemetry
 from gpupin.sources.kube.aliases import readable_names
 from gpupin.sources.kube.client import Kube
@@ -142,6 +143,9 @@ class Snapshot:
     def _load_claims(self) -> None:
         directory = self.ledger.directory
         has_dra = self._load(tables.slices(directory)) and directory.slices
+        if has_dra:
+            self._load(tables.device_classes(directory))
+            any(map(self._load, taint_rules.tables(directory)))  # the first version that is served
         if (has_dra or not self.may_list_nodes) and not self._load(tables.claims(self.ledger)):
             for claim in self._objects.claims if self._objects else ():
                 self.ledger.put_claim(claim.uid, claim, time.time())

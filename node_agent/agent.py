@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from gpupin.background import repeat
 from gpupin.errors import ApiError, GpupinError
+from gpupin.model.cluster.resource_names import is_default_gpu_name
 from gpupin.model.formats import keys
 from gpupin.model.formats.processes import Processes
 from gpupin.model.formats.signals import Signals
@@ -34,8 +35,16 @@ NVML_TIMEOUT_SECONDS = 60
 
 class Agent:
     def __init__(
-        self, kube: Kube, node_name: str, pod_name: str | None, thresholds: LedgerSettings
+        self,
+        kube: Kube,
+        node_name: str,
+        pod_name: str | None,
+        thresholds: LedgerSettings,
+        *,
+        may_be_dra: bool = False,
     ) -> None:
+        """`may_be_dra` says that NVIDIA's DRA driver may serve this node, and no device plugin."""
+        self._may_be_dra = may_be_dra
         self.problem: str | None = "the GPUs have not been read yet"
         self.registry = registry = CollectorRegistry()
         self.sync_early: Callable[[], None] = lambda: None
@@ -59,12 +68,12 @@ class Agent:
             if keys.gpus_must_be_left_alone(node.labels):
                 log.info("the GPUs are not read during the GPU Operator's work on them")
                 return
-            self._scan_and_publish(node)
+            has_nvml = self._scan_and_publish(node)
             self.problem = None
         except GpupinError as error:
             self.problem = str(error)
             raise
-        if self._process_reporter:
+        if has_nvml and self._process_reporter:
             self._process_reporter.sync()
 
     def busy_devices(self) -> list[str]:
@@ -90,10 +99,16 @@ class Agent:
             raise outcome or GpupinError(f"NVML gave no answer in {NVML_TIMEOUT_SECONDS} s")
         return outcome
 
-    def _scan_and_publish(self, node: WireNode) -> None:
+    def _scan_and_publish(self, node: WireNode) -> bool:
+        """False on a DRA node without NVML, where there is nothing to do."""
         try:
             scan = self._ask_nvml(nvml.scan)
         except nvml.NotStartedError:
+            # That driver needs no container toolkit, so no new pod would get NVML either. Its
+            # ResourceSlices name the node's devices.
+            offered = (name for name, offer in node.to_model().offers.items() if offer.capacity)
+            if self._may_be_dra and not any(map(is_default_gpu_name, offered)):
+                return False
             self._own_pod.nvml_did_not_start(node.labels)
             raise
         self._own_pod.nvml_started()
@@ -102,6 +117,7 @@ class Agent:
             self._kube.patch(self._path, {"metadata": patch})
             self._writes.inc()
             log.info("published %d GPUs. %s", len(scan.gpus), " ".join(scan.faults))
+        return True
 
     def _is_needed(self, uuids: Collection[str]) -> bool:
         """The kubelet checks a pod's node selector and node affinity again when it restarts."""
@@ -128,8 +144,10 @@ def start(
     interval_seconds: float,
     thresholds: LedgerSettings,
     pod_name: str | None = None,
+    *,
+    may_be_dra: bool = False,
 ) -> Flask:
-    agent = Agent(kube, node_name, pod_name, thresholds)
+    agent = Agent(kube, node_name, pod_name, thresholds, may_be_dra=may_be_dra)
     agent.sync_early = repeat(agent.sync, interval_seconds).set
     app = base_app(__name__, agent.registry, lambda: agent.problem)
 

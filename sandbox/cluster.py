@@ -12,12 +12,11 @@ from typing import Any, Self
 import msgspec
 
 from gpupin.errors import GpupinError
-from gpupin.model.formats import keys
 from gpupin.sources import dra
 from gpupin.sources.kube.client import Json, Kube
 from gpupin.sources.objects.nodes import NODES
 from sandbox.control_plane import ControlPlane
-from sandbox.hardware import Machine
+from sandbox.hardware import Machine, device_classes
 from sandbox.kubelets import Kubelets
 from sandbox.namespace import Namespace
 from sandbox.nvml import Hardware
@@ -38,9 +37,10 @@ class Sandbox:
         say: Callable[[str], object] = lambda text: None,
         scrape_seconds: float = SCRAPE_SECONDS,
         programs: Path | None = None,
+        feature_gates: Iterable[str] = (),
     ) -> None:
         """`programs` is a directory that has them already; by default they are downloaded."""
-        self._given_programs = programs
+        self._given_programs, self._feature_gates = programs, feature_gates
         self._machines, self._say, self._scrape_seconds = machines, say, scrape_seconds
         self._cleanup = ExitStack()
 
@@ -58,7 +58,7 @@ class Sandbox:
         self.helm_program = self.programs / "helm"
         self.directory = Path(tempfile.mkdtemp(prefix="gpupin-sandbox-"))
         stack.callback(shutil.rmtree, self.directory, ignore_errors=True)
-        self.plane = ControlPlane(self.programs, self.directory)
+        self.plane = ControlPlane(self.programs, self.directory, self._feature_gates)
         stack.callback(self.plane.stop)
         self.exporter = Exporter(lambda: "", LAG_SECONDS)
         stack.callback(self.exporter.stop)
@@ -87,16 +87,8 @@ class Sandbox:
         self.kubelets.machines[machine.name] = machine
         self.kube.create(NODES, machine.node())
         if machine.uses_dra:
-            for name, kind in ((keys.DRA_GPU_CLASS, "gpu"), (keys.DRA_MIG_CLASS, "mig")):
-                expression = f"device.attributes['{keys.DRA_DRIVER}'].type == '{kind}'"
-                spec = {"selectors": [{"cel": {"expression": expression}}]}
-                manifest = {
-                    "apiVersion": dra.API_VERSION,
-                    "kind": "DeviceClass",
-                    "metadata": {"name": name},
-                    "spec": spec,
-                }
-                self.kube.apply(f"{dra.API}/deviceclasses/{name}", manifest)
+            for each in device_classes():
+                self.kube.apply(f"{dra.DEVICE_CLASSES}/{each['metadata']['name']}", each)
             self.kube.create(dra.SLICES, machine.resource_slice())
 
     def remove(self, machine: Machine) -> None:

@@ -3,6 +3,7 @@
 import json
 import random
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -34,8 +35,9 @@ CONTROLLERS = [
 
 
 class ControlPlane:
-    def __init__(self, programs: Path, directory: Path) -> None:
+    def __init__(self, programs: Path, directory: Path, feature_gates: Iterable[str] = ()) -> None:
         self.programs, self.directory = programs, directory
+        self.gate_flags = [f"--feature-gates={gate}=true" for gate in feature_gates]
         self.kubeconfig = directory / "kubeconfig"
         self.port = free_port()
         self.token = secrets.token_hex(16)
@@ -72,6 +74,7 @@ class ControlPlane:
             f"--service-cluster-ip-range={self.network}.0/25",
             "--disable-admission-plugins=TaintNodesByCondition",
             "--allow-privileged",
+            *["--runtime-config=api/alpha=true"] * bool(self.gate_flags),
         )
         self.wait_for_api()
         self._run(
@@ -144,6 +147,7 @@ class ControlPlane:
     def _run(self, program: str, *arguments: str) -> Process:
         if program in self.processes:
             self.processes[program].stop()
-        command = [self.programs / program, *arguments]
+        gates = self.gate_flags if program.startswith("kube-") else []
+        command = [self.programs / program, *arguments, *gates]
         self.processes[program] = Process(command, self.directory / f"{program}.log")
         return self.processes[program]

@@ -125,20 +125,21 @@ class Machine:
             "status": {"capacity": capacity, "allocatable": capacity, "conditions": ready},
         }
 
+    def dra_devices(self) -> dict[str, tuple[Gpu, Slice | None]]:
+        """By their names in the ResourceSlice."""
+        return {_dra_name(gpu, part): (gpu, part) for gpu, part in self.devices}
+
     def resource_slice(self) -> Json:
         devices = []
-        for position, (gpu, part) in enumerate(self.devices):
-            attributes = {"type": "gpu", "uuid": gpu.uuid, "productName": gpu.model}
+        for name, (gpu, part) in self.dra_devices().items():
+            strings = {"type": "gpu", "uuid": gpu.uuid, "productName": gpu.model, "brand": "Nvidia"}
             if part:
-                attributes |= {"type": "mig", "uuid": part.uuid, "profile": part.profile}
-                attributes["parentUUID"] = gpu.uuid
-            devices.append(
-                {
-                    "name": f"gpu-{position}",
-                    "attributes": {name: {"string": value} for name, value in attributes.items()},
-                    "capacity": {"memory": {"value": f"{(part or gpu).memory_mib}Mi"}},
-                }
-            )
+                strings |= {"type": "mig", "uuid": part.uuid, "profile": part.profile}
+                strings["parentUUID"] = gpu.uuid
+            attributes = {key: {"string": value} for key, value in strings.items()}
+            attributes["driverVersion"] = {"version": "550.163.1"}
+            capacity = {"memory": {"value": f"{(part or gpu).memory_mib}Mi"}}
+            devices.append({"name": name, "attributes": attributes, "capacity": capacity})
         pool = {"name": self.name, "generation": 1, "resourceSliceCount": 1}
         return {
             "apiVersion": dra.API_VERSION,
@@ -151,3 +152,26 @@ class Machine:
                 "devices": devices,
             },
         }
+
+
+def _dra_name(gpu: Gpu, part: Slice | None) -> str:
+    """A slice's name ends in the ID of its profile and its place on the card."""
+    if part is None:
+        return f"gpu-{gpu.index}"
+    profile_id = next(n for n, each in enumerate(gpu.mig_profiles) if each.name == part.profile)
+    profile = str(part.profile).replace(".", "")
+    return f"gpu-{gpu.index}-mig-{profile}-{profile_id}-{gpu.slices.index(part)}"
+
+
+def device_classes() -> list[Json]:
+    """As in the chart of NVIDIA's DRA driver. The API server drops `extendedResourceName` unless
+    the feature DRAExtendedResource is on."""
+    classes = []
+    for name, kind in ((keys.DRA_GPU_CLASS, "gpu"), (keys.DRA_MIG_CLASS, "mig")):
+        driver = repr(keys.DRA_DRIVER)
+        expression = f"device.driver == {driver} && device.attributes[{driver}].type == '{kind}'"
+        spec: Json = {"selectors": [{"cel": {"expression": expression}}]}
+        spec |= {"extendedResourceName": keys.GPU_RESOURCE} if kind == "gpu" else {}
+        header = {"apiVersion": dra.API_VERSION, "kind": "DeviceClass"}
+        classes.append(header | {"metadata": {"name": name}, "spec": spec})
+    return classes

@@ -197,7 +197,7 @@ class Kubelets:
         """Like the real one, it picks any devices that no request has, even pinned or busy ones."""
         picked: list[str] = []
         taken = Counter(uuid for other in self.workloads.values() for uuid in other.picked)
-        for resource, amount in pod.demand().requested:
+        for resource, amount in () if machine.uses_dra else pod.demand().requested:
             offered = Counter(uuid for name, uuid in machine.plugin_devices() if name == resource)
             unbooked = list((offered - taken).elements())
             if len(unbooked) < amount:
@@ -210,12 +210,14 @@ class Kubelets:
 
     def _claimed(self, pod: WirePod, machine: Machine) -> list[str]:
         path = f"{dra.API}/namespaces/{pod.metadata.namespace}/resourceclaims"
-        statuses = [c["status"] for c in self._kube.items(path)] if pod.spec.resource_claims else []
+        statuses = [c["status"] for c in self._kube.items(path)] if machine.uses_dra else []
+        uuids = {name: (part or gpu).uuid for name, (gpu, part) in machine.dra_devices().items()}
         return [
-            machine.uuids[int(result["device"].removeprefix("gpu-"))]
+            uuids[result["device"]]
             for status in statuses
             if any(user["uid"] == pod.key for user in status.get("reservedFor", ()))
             for result in status["allocation"]["devices"]["results"]
+            if not result.get("adminAccess")
         ]
 
 

@@ -139,7 +139,7 @@ class LocalPod:
         env = self._environment(container) | {"KUBECONFIG": str(kubeconfig)}
         command: list[object] = [sys.executable, "-m", "gpupin_cli"]
         if container.get("command") == ["kube-scheduler"]:
-            command = [self._plane.programs / "kube-scheduler"]
+            command = [self._plane.programs / "kube-scheduler", *self._plane.gate_flags]
             self._localize_scheduler(Path(arguments[0].removeprefix("--config=")), kubeconfig)
         elif env.get("NVIDIA_VISIBLE_DEVICES") == "all":  # as NVIDIA's runtime would
             command = [sys.executable, "-m", "sandbox.nvml", self._hardware]

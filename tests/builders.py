@@ -18,7 +18,7 @@ from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.victims import devices_after
 from gpupin.settings import LedgerSettings, PlacementSettings
-from gpupin.sources.dra import WireSlice
+from gpupin.sources.dra import CLAIMED_LIMITS, WireSlice
 from gpupin.sources.objects.nodes import WireNode
 from gpupin.sources.objects.pods import WirePod
 from gpupin.sources.tables import to_model
@@ -104,6 +104,16 @@ def plugin_pod(uuids):
 
 def slice_of(machine):
     return msgspec.convert(machine.resource_slice(), WireSlice).to_model()
+
+
+def with_claims_for(amount, selector=None, resource=GPU):
+    """The fields of a pod whose limit the webhook has turned into a claim."""
+    record = msgspec.json.encode({"main": {resource: amount}}).decode()
+    return {
+        "annotations": {CLAIMED_LIMITS: record, **(selector or {})},
+        "resourceClaims": [{"name": "gpupin-selected-0", "resourceClaimName": "made"}],
+        "schedulerName": "default-scheduler",
+    }
 
 
 class World:

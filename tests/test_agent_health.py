@@ -1,10 +1,13 @@
 """What the agent publishes of sick, lost and replaced GPUs, through the real nvidia-ml-py."""
 
+import contextlib
+
 import msgspec
 import pynvml
 import pytest
 from msgspec.structs import replace
 
+from gpupin.errors import GpupinError
 from gpupin.model.formats import keys
 from gpupin.model.formats.inventory import Inventory
 from gpupin.model.formats.signals import Signals
@@ -262,3 +265,20 @@ def test_an_agent_whose_nvml_fails_now_and_then_keeps_its_pod(monkeypatch, tmp_p
         pod.nvml_did_not_start({})
         pod.nvml_started()
     assert not api.deleted
+
+
+@pytest.mark.parametrize(
+    ("may_be_dra", "offered", "is_replaced"),
+    [(True, "0", False), (True, "4", True), (False, "0", True)],
+)
+def test_on_a_dra_node_an_agent_without_nvml_is_ready_and_keeps_its_pod(
+    host, monkeypatch, tmp_path, may_be_dra, offered, is_replaced
+):
+    monkeypatch.setattr(own_pod, "DRIVER", tmp_path)
+    host.hardware = Hardware([], {"InitWithFlags": pynvml.NVML_ERROR_LIBRARY_NOT_FOUND})
+    api = Api({"metadata": {"name": "n"}, "status": {"capacity": {keys.GPU_RESOURCE: offered}}})
+    agent = Agent(api, "n", "agent-1", LedgerSettings(), may_be_dra=may_be_dra)
+    for _ in range(FAILURES_BEFORE_REPLACING):
+        with contextlib.suppress(GpupinError):
+            agent.sync()
+    assert (bool(api.deleted), bool(agent.problem)) == (is_replaced, is_replaced)

@@ -21,10 +21,13 @@ from gpupin.model.formats import keys
 from gpupin.settings import AdmissionSettings, Injection, Pins, Routing
 from gpupin.sources.kube.client import Json
 from gpupin.sources.objects.pods import WirePod
+from gpupin.sources.objects.selection import is_tolerated, ruled_out_by
 from gpupin.text import quoted
 from webhook.spelling import namespace_typos
 
 DEFAULT_SCHEDULER = "default-scheduler"
+# These pass, as when a node is cordoned or not ready.
+NODE_STATE_TAINTS = "node.kubernetes.io/"
 
 
 class Mode(StrEnum):
@@ -83,6 +86,9 @@ class Devices(Protocol):
     def divided_nodes(self) -> Iterable[Node]:
         """Those that offer slices or replicas."""
 
+    def dra_nodes(self) -> Iterable[Node]:
+        """Those with devices that a claim can get."""
+
     def nearest(self, text: str) -> str | None:
         """The real UUID that a mistyped or shortened one most likely means."""
 
@@ -125,7 +131,8 @@ class Admission:
     refused: bool = False  # in `warn` mode it is admitted all the same
     # The resource of each container whose pin the device plugin is to deliver.
     pin_limits: dict[str, str] = field(default_factory=dict)
-    limits_by_claim: bool = False  # its GPU limits become resource claims with its selector
+    limits_by_claim: bool = False  # its GPU limits become resource claims, with its selector
+    limits_by_class: bool = False  # they stay, and a DeviceClass has them served from DRA devices
     separate_cards: bool = False  # it is to wait for a card for each GPU that it requests
     hints_left: int = 32  # how many more UUIDs may get a "Did you mean"
 
@@ -181,7 +188,7 @@ class Admission:
 
     @property
     def gets_claims(self) -> bool:
-        return self.limits_by_claim or self.injection is Injection.DRA
+        return self.limits_by_claim or self.limits_by_class or self.injection is Injection.DRA
 
     @property
     def at_best(self) -> Pod:
@@ -195,6 +202,13 @@ class Admission:
         has_deadline = self.pod.spec.active_deadline_seconds is not None
         # Only the extender has a clock, to tell whether that is before a reservation starts.
         return replace(pod, bound_at=1, runs_at_most=0) if has_deadline else pod
+
+    def may_use(self, node: Node, *more_tolerations: Json) -> bool:
+        """Whether its selectors and tolerations let the pod onto the node, now or later."""
+        tolerations = [*(self.spec.get("tolerations") or ()), *more_tolerations]
+        lasting = (each for each in node.taints if not each.key.startswith(NODE_STATE_TAINTS))
+        is_let_in = all(is_tolerated(taint, tolerations) for taint in lasting)
+        return is_let_in and not ruled_out_by(self.spec, node)
 
     def nodes_with(self, uuid: str) -> list[Node]:
         by_claim = self.settings.injection is Injection.DRA

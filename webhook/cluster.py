@@ -48,10 +48,12 @@ class Cluster:
         self._further_watches: list[Watch[Any]] = [
             Watch(kube, quotas.table(self._quotas)),
             Watch(kube, reservations.table(directory), optional=True),
+            Watch(kube, tables.device_classes(directory), optional=True),
         ]
         self._needs_dra = settings.injection is Injection.DRA
-        if self._needs_dra:
-            self._watches.append(Watch(kube, tables.slices(directory), optional=True))
+        (self._watches if self._needs_dra else self._further_watches).append(
+            Watch(kube, tables.slices(directory), optional=True)
+        )
 
     def start(self) -> None:
         for watch in (*self._watches, *self._further_watches):
@@ -106,7 +108,8 @@ class _Refreshed:
     def __init__(self, kube: Kube, index: DeviceIndex, uuids: Iterable[str]) -> None:
         self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
         self.examples, self.has_nvlink, self.nodes = index.examples, index.has_nvlink, index.nodes
-        self.divided_nodes, self.node = index.divided_nodes, index.node
+        self.divided_nodes, self.dra_nodes = index.divided_nodes, index.dra_nodes
+        self.node = index.node
         self._index, self._fresh = index, Directory()
         self._fresh.reservations = index.directory.reservations
         self._asked: list[str] = []

@@ -21,6 +21,7 @@ from webhook.edits.toleration import tolerate
 from webhook.edits.variable import finalize_variables
 from webhook.patch import diff
 from webhook.result import AdmissionResult
+from webhook.rules.claims import choose_claims
 from webhook.rules.devices_exist import devices_exist, node_with_all_pins
 from webhook.rules.kueue import charged_by_kueue
 from webhook.rules.may_pin import names_no_device
@@ -30,7 +31,6 @@ from webhook.rules.node_allowed import node_allowed
 from webhook.rules.pins_and_requests import pins_and_requests
 from webhook.rules.quota import within_quota
 from webhook.rules.reserved_node import node_is_not_reserved
-from webhook.rules.selector_claims import choose_claims
 from webhook.rules.selectors import selector_can_be_met
 from webhook.rules.separate_cards import choose_separate_cards, one_replica_under_mps
 from webhook.rules.taints import taints_tolerated
@@ -130,7 +130,8 @@ def decide(
         return AdmissionResult.of(objections, namespace.mode)
 
     if admission.refused:  # the pod keeps its limits as they are, and will not reach the extender
-        admission.pin_limits, admission.limits_by_claim = {}, False
+        admission.pin_limits = {}
+        admission.limits_by_claim = admission.limits_by_class = False
     objections += routing_warnings(admission)
     for edit in EDITS if final else (*EDITS, *OPTIONAL_EDITS):
         edit(admission)

@@ -7,6 +7,7 @@ from itertools import islice
 
 from gpupin.model.cluster.devices import Device, Kind
 from gpupin.model.cluster.directory import Directory
+from gpupin.model.cluster.dra import has_claimable_devices
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.resource_names import ResourceNames
 from gpupin.model.cluster.resources import Resource, offered_resources
@@ -31,6 +32,7 @@ class DeviceIndex:
         self._backward: list[tuple[str, str]] = []
         self._by_kind: dict[tuple[str | None, int, Kind], dict[str, Device]] = {}
         self._divided: dict[str, Node] = {}
+        self._dra_nodes: dict[str, Node] = {}
         self._nvlink_nodes: set[str] = set()
         for node in nodes:
             self.directory.put_node(node)
@@ -57,6 +59,9 @@ class DeviceIndex:
 
     def divided_nodes(self) -> Iterable[Node]:
         return self._divided.values()
+
+    def dra_nodes(self) -> Iterable[Node]:
+        return self._dra_nodes.values()
 
     def nodes(self) -> Iterable[Node]:
         return self.directory.nodes.values()
@@ -89,6 +94,9 @@ class DeviceIndex:
         self._divided.pop(name, None)
         if new and any(resource.kind is not Kind.WHOLE for resource in resources):
             self._divided[name] = new
+        self._dra_nodes.pop(name, None)
+        if new and has_claimable_devices(new):
+            self._dra_nodes[name] = new
         self._nvlink_nodes.discard(name)
         if new and new.topology and new.topology.has_nvlink:
             self._nvlink_nodes.add(name)

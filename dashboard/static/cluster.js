@@ -26,11 +26,12 @@ export function clusterOf(reports) {
 function kindsOf([resource, room]) {
   return Object.entries(room.kinds ?? {}).flatMap(([kind, ofAnyModel]) => {
     const group = kind === "slice" ? "mig" : kind;
+    const limit = room.limit ?? resource;
     const lines = Object.entries(room.models)
       .filter(([, each]) => each.kinds[kind])
-      .map(([model, each]) => ({ ...each.kinds[kind], resource, group, model }));
+      .map(([model, each]) => ({ ...each.kinds[kind], resource, limit, group, model }));
     const anyModelOnly = kind === Object.keys(room.kinds)[0] && room.anyModelOnly;
-    const any = { ...ofAnyModel, resource, group, model: null, anyModelOnly };
+    const any = { ...ofAnyModel, resource, limit, group, model: null, anyModelOnly };
     return lines.length > 1 && kind !== "shared" ? [any, ...lines] : lines;
   });
 }

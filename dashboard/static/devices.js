@@ -32,6 +32,7 @@ function state(gpu) {
     reservedFor && `reserved for ${reservedFor.join(", ") || "other namespaces"}`,
     gpu.reservation && `reservation ${gpu.reservation}${gpu.lends ? ", which lends" : ""}`,
     gpu.heldSince && `held for a large pod since ${time(gpu.heldSince)}`,
+    gpu.taints?.length > 0 && `tainted ${gpu.taints.join(", ")}`,
     gpu.hidden && `hidden from the kubelet (${gpu.hidden})`,
   ];
   const flags = [gpu.health === "degraded" && "degraded", gpu.idle && "idle", gpu.borrowed && "borrowed"].filter(Boolean);

@@ -8,7 +8,7 @@ export function pinning(uuid, tolerations) {
 }
 
 export function requesting(kind) {
-  return pod(kind, ["resources:", "  limits:", `    ${quote(kind.resource)}: 1`]);
+  return pod(kind, ["resources:", "  limits:", `    ${quote(kind.limit)}: 1`]);
 }
 
 function pod({ annotations = {}, nodeSelector = {}, tolerations }, container) {

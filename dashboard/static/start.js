@@ -35,11 +35,11 @@ export function startAnswer({ kinds }) {
 
 function card(kind) {
   const model = kind.model ?? "Any model";
-  const title = isMig(kind.resource) ? shortResource(kind.resource).replace("mig-", "") : model;
+  const title = isMig(kind.limit) ? shortResource(kind.limit).replace("mig-", "") : model;
   const tone = !kind.total ? "grey" : !kind.measured ? "unknown" : kind.group === "shared" ? "teal" : "green";
   const figure = (label, value, rest) => el("div", el("dt", label), el("dd", el("strong", number(value)), rest));
   const total = (label) => figure(label, kind.total, ` of ${number(kind.capacity)}`);
-  const words = [kind.model, kind.group === "shared" ? "shared" : isMig(kind.resource) ? title : kind.group === "mig" && "slice"];
+  const words = [kind.model, kind.group === "shared" ? "shared" : isMig(kind.limit) ? title : kind.group === "mig" && "slice"];
   return el(`article.card.${tone}`, { "data-key": `${kind.resource} ${model}` },
     el("h3", title),
     el("p.quiet", title === model ? kind.resource : model),

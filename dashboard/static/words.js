@@ -15,6 +15,7 @@ export const STATUSES = {
   unavailable: ["unavailable", "grey", "its node gives it to no new pod"],
   held: ["held", "grey", "kept for a large pod that has waited long"],
   reserved: ["reserved", "grey", "kept for some namespaces"],
+  "device-tainted": ["tainted", "grey", "only for claims that tolerate its taint"],
   cordoned: ["cordoned", "grey", "taken out of use"],
   split: ["split", "grey", "in MIG mode"],
   sick: ["sick", "red", "it has a fault"],

@@ -20,6 +20,10 @@ image:
 routing: dedicated
 # How the runtime hands over a pinned device: env, cdi, nri or dra. `gpupin doctor` says which fits.
 injection: env
+dra:
+  # With injection: dra, taint each device that is cordoned, sick or in outside use, so that no claim
+  # gets it. The cluster must serve DeviceTaintRules, and dcgm-exporter must tolerate the taint.
+  taintRules: false
 # For pinned pods that name none. With cdi, empty means nvidia.
 runtimeClass: ""
 # Whether pins and ordinary pods may share a node that has no relay: forbid or allow.

@@ -26,11 +26,13 @@ def availability() -> Json:
 
 
 def gpu_profiles(resources: Json) -> Iterator[Json]:
-    for resource, room in resources.items():
+    for listed_as, room in resources.items():
+        resource = room.get("limit", listed_as)
         part = resource.partition("/mig-")[2]
+        where = "" if resource == listed_as else " (DRA)"
         for model, each in room["models"].items():
             name = f"MIG {part} of {model}" if part else model
-            yield from profiles_of(name, resource, each["kinds"])
+            yield from profiles_of(name + where, resource, each["kinds"])
         # On a mixed node, GPUs may be free for a pod that takes any model, and for no other.
         if room["anyModelOnly"]:
             own = {kind: line for kind, line in room["kinds"].items() if kind != "shared"}

@@ -12,6 +12,7 @@ from gpupin.model.state.ledger import Ledger
 from gpupin.settings import PrometheusSettings
 from gpupin.skipped import skipping
 from gpupin.sources import tables
+from gpupin.sources.dra import taint_rules
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.watch import Table, Watch
 from gpupin.sources.objects import quotas, reservations
@@ -148,6 +149,8 @@ class Feed:
             (self.published_holds.table(), False),
             (reservations.borrowing_namespaces(directory), False),
             (reservations.table(directory), True),
+            (tables.device_classes(directory), True),
+            *((table, True) for table in taint_rules.tables(directory)),
         ]
         for table, optional in others:
             table.try_load(self._kube)

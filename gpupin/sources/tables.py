@@ -36,6 +36,21 @@ def slices(directory: Directory) -> Table[dra.WireSlice]:
     return Table(dra.SLICES, dra.WireSlice, put, drop, keys, dra.OF_NVIDIA)
 
 
+def device_classes(directory: Directory) -> Table[dra.WireDeviceClass]:
+    def put(found: dra.WireDeviceClass) -> None:
+        resource = found.spec.extended_resource_name
+        is_gpu = resource and (
+            found.key in dra.NVIDIA_CLASSES or directory.is_gpu_resource(resource)
+        )
+        directory.put_device_class(found.key, resource if is_gpu else None)
+
+    def drop(name: str) -> None:
+        directory.put_device_class(name, None)
+
+    names = directory.mapped_resources.keys
+    return Table(dra.DEVICE_CLASSES, dra.WireDeviceClass, put, drop, names)
+
+
 def to_model(pod: WirePod, ledger: Ledger) -> Pod:
     return pod.to_model(_container_gpus(pod, ledger), ledger.settings.user_label)
 
@@ -86,7 +101,6 @@ def claims(ledger: Ledger) -> Table[dra.WireClaim]:
         ledger.put_claim(uid, None, time.time())
 
     def put(found: dra.WireClaim) -> None:
-        claim = found.to_model()
-        ledger.put_claim(claim.uid, claim if claim.devices else None, time.time())
+        ledger.put_claim(found.key, found.to_model(), time.time())
 
     return Table(dra.CLAIMS, dra.WireClaim, put, drop, ledger.claims)

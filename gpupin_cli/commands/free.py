@@ -83,7 +83,7 @@ def free(**flags: Any) -> None:
 def lines(resources: "Mapping[str, ResourceRoom]") -> "Iterator[tuple[str, str, Figures]]":
     for resource, room in resources.items():
         for kind, of_any_model in room.kinds.items():
-            is_plain = kind == ("slice" if resource.startswith(MIG_RESOURCE) else "whole")
+            is_plain = kind == ("slice" if room.limit.startswith(MIG_RESOURCE) else "whole")
             mark = "" if is_plain else f" ({kind})"
             found = {
                 name: each.kinds[kind] for name, each in room.models.items() if kind in each.kinds
@@ -107,6 +107,8 @@ def left_out(resources: "Mapping[str, ResourceRoom]") -> Iterator[str]:
                 "If it only marks GPU nodes, add it to the chart's gpuTaints"
             )
     for resource, room in resources.items():
+        if room.limit != resource:
+            yield f"{resource} are DRA devices. A pod asks for them with the limit {room.limit}"
         if room.any_model_only:
             yield (
                 f"{room.any_model_only} free {resource} are on mixed nodes, where a pod cannot "

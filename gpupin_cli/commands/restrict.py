@@ -148,5 +148,8 @@ class _Cluster:
             for found in self._directory.slices_on(name):
                 ledger.directory.put_slice(found)
             uuids = [target.uuid for target in self.targets if target.node.name == name]
-            for sentence in side_effects(state, uuids) if (state := ledger.state(name)) else ():
-                output.note(sentence)
+            if state := ledger.state(name):
+                for sentence in side_effects(
+                    state, uuids, has_taint_rules=flags["dra_taint_rules"]
+                ):
+                    output.note(sentence)

@@ -127,6 +127,7 @@ def dashboard(**flags: Any) -> None:
 )
 @threshold("busy_memory_mib")
 @threshold("busy_percent")
+@options.injection
 @options.cluster
 def agent(**flags: Any) -> None:
     """Label this node with its GPUs, from NVML."""
@@ -184,9 +185,10 @@ def rollout(**flags: Any) -> None:
 
 @serve.command()
 @listen(8082)
+@options.ledger
 @options.cluster
 def claims(**flags: Any) -> None:
-    """Create what pins need under --injection dra."""
+    """Create the claims of --injection dra, and keep the rules of --dra-taint-rules."""
     _run("claims", flags)
 
 

@@ -86,6 +86,7 @@ class _WithAssumedDevices:
         self.nearest, self.is_gpu_resource = index.nearest, index.is_gpu_resource
         self.examples, self.has_nvlink, self.nodes = index.examples, index.has_nvlink, index.nodes
         self.divided_nodes, self.node, self._index = index.divided_nodes, index.node, index
+        self.dra_nodes = index.dra_nodes
         host = next((node for node in unlabelled if not ruled_out_by(spec, node)), None)
         assumed = {uuid: Device(uuid, labelled=True) for uuid in pins}
         self._hosts = [replace(host, devices=assumed)] if host else []

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpupin.model.cluster.dra import can_claim
+from gpupin.model.cluster.dra import has_claimable_devices
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.formats import keys
 from gpupin.settings import Injection, Pins
@@ -31,8 +31,7 @@ def injection(snapshot: Snapshot) -> Iterator[Result]:
 
 def _platforms(snapshot: Snapshot) -> Iterator[Result]:
     def goes_by_claim(node: Node) -> bool:
-        has_driver = any(map(can_claim, node.devices.values()))
-        return has_driver and snapshot.flags["injection"] is Injection.DRA
+        return has_claimable_devices(node) and snapshot.flags["injection"] is Injection.DRA
 
     def pinners_on(nodes: set[str]) -> set[str]:
         return {pin.by for pin in pins_of(snapshot) if pin.state.node.name in nodes}

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 
+from gpupin.model.cluster.dra import can_claim_resource, device_class_of
 from gpupin.model.cluster.quota import Item, Quota, total
 from gpupin.model.formats import keys
 from gpupin.model.state.ledger import Ledger
 from gpupin.settings import Injection, Routing
 from gpupin.sources.kube.watch import Table
-from gpupin.sources.objects.quotas import QUOTAS, REQUESTS, WireQuota
+from gpupin.sources.objects.quotas import DEVICE_CLASS_QUOTA, QUOTAS, REQUESTS, WireQuota
 from gpupin.text import printable, some_of
 from gpupin_cli.doctor.result import Result, ok, warn
 from gpupin_cli.snapshot import Snapshot
 from webhook.admission import Mode
-
-DEVICE_CLASS_QUOTA = ".deviceclass.resource.k8s.io/devices"
 
 
 def gpu_quotas(snapshot: Snapshot) -> Iterator[Result]:
@@ -27,7 +26,7 @@ def gpu_quotas(snapshot: Snapshot) -> Iterator[Result]:
         results += _exceeded_by_pins(snapshot.ledger, quota)
     results += _not_held(snapshot, {quota.namespace for quota in quotas})
     if snapshot.flags["injection"] is Injection.DRA:
-        results += _without_device_class(quotas, list(rows.values()))
+        results += _without_device_class([found.to_model() for found in rows.values()])
     yield from results
     if quotas and not results:
         yield ok(f"pins and requests are within all GPU quotas ({len(quotas)})")
@@ -75,11 +74,16 @@ def _not_held(snapshot: Snapshot, namespaces: set[str]) -> Iterator[Result]:
         )
 
 
-def _without_device_class(quotas: list[Quota], rows: list[WireQuota]) -> Iterator[Result]:
-    key = keys.DRA_GPU_CLASS + DEVICE_CLASS_QUOTA
-    limited = {row.metadata.namespace for row in rows if key in (row.spec.hard or ())}
-    if open_to_claims := {q.namespace for q in quotas if keys.GPU_RESOURCE in q.hard} - limited:
+def _without_device_class(quotas: list[Quota]) -> Iterator[Result]:
+    limited = {(quota.namespace, each) for quota in quotas for each in quota.device_classes}
+    lacking: dict[str, set[str]] = {}
+    for quota in quotas:
+        for device_class in map(device_class_of, filter(can_claim_resource, quota.hard)):
+            if (quota.namespace, device_class) not in limited:
+                lacking.setdefault(device_class, set()).add(quota.namespace)
+    for device_class, namespaces in sorted(lacking.items()):
         yield warn(
-            f"DRA claims can exceed the quota on {keys.GPU_RESOURCE}: {some_of(open_to_claims)}",
-            f"Set {key} in those quotas too.",
+            "DRA claims can exceed the GPU quota, and so plain limits do not become claims, in: "
+            f"{some_of(namespaces)}",
+            f"Set {device_class}{DEVICE_CLASS_QUOTA} in those quotas too.",
         )

@@ -187,7 +187,7 @@ def _risks(fits: Mapping[str, NodeFit]) -> list[str]:
 def _in_words(demand: Demand) -> str:
     kind = "a shared pin" if demand.shared else "a pin"
     parts = [f"{kind} of {uuid}" for uuid in demand.pins]
-    parts += [f"{amount} {resource}" for resource, amount in demand.requested]
+    parts += [f"{amount} {resource}" for resource, amount in (*demand.requested, *demand.claimed)]
     parts += [f"matching {rule}" for rule in demand.selector.rules if parts]
     parts += ["joined by NVLink"] * demand.selector.nvlink
     parts += ["on one NUMA node"] * demand.selector.one_numa_node

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpupin.model.allocate import allocate, refusals
+from gpupin.model.allocate import allocate
+from gpupin.model.allocate.claims import served_by_dra, untainted_hazards
 from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.allocate.without_extender import allocate_as_its_scheduler_will
-from gpupin.model.cluster import dra
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats import keys
@@ -30,7 +30,7 @@ class NodeFit(NamedTuple):
     is_held_for_line: bool = False
 
 
-def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -> NodeFit:
+def node_fit(state: NodeState, pod: Pod, spec: Json) -> NodeFit:
     outcome = allocate_as_its_scheduler_will(state, pod)
     if isinstance(outcome, Refusal):
         # Nobody's leaving would help on a node that the pod cannot go to.
@@ -38,26 +38,26 @@ def node_fit(state: NodeState, pod: Pod, spec: Json, version: tuple[int, ...]) -
         others = [] if is_barred else blocking_pods(state, pod, outcome)
         is_held = outcome.code is Code.HELD_FOR_LINE and not is_barred
         return _refused(outcome)._replace(in_the_way=others, is_held_for_line=is_held)
-    if outcome.left_to_scheduler:
-        by_claim = dra.has_only_claimable_devices(state.node)
-        if not by_claim:
-            return _refused(refusals.no_such_resource(outcome.left_to_scheduler[0]))
-        if version < dra.SERVES_REQUESTS_FROM:
-            first = ".".join(map(str, dra.SERVES_REQUESTS_FROM))
-            return NodeFit(f"has only DRA devices, which take requests from Kubernetes {first} on")
     if obstacle := _why_barred(state.node, pod, spec):
         return NodeFit(f"has the GPUs, but {obstacle}")
     devices: dict[str, list[str]] = {}
     for each in outcome.containers:
         if outcome.is_followed or each.request.resource is None:
             devices.setdefault(each.container, []).extend(each.uuids)
-    ignored = allocate(state, pod) if pod.bypasses_extender else outcome
     return NodeFit(
         left_to_scheduler=bool(outcome.left_to_scheduler),
         devices=devices or None,
-        risk=ignored.summary if isinstance(ignored, Refusal) else None,
+        risk=_risk(state, pod) if pod.bypasses_extender else None,
         borrows_from=outcome.borrowed_from,
     )
+
+
+def _risk(state: NodeState, pod: Pod) -> str | None:
+    if served_by_dra(state, pod.demand):
+        hazard = next(untainted_hazards(state, pod.demand), None)
+        return hazard and f"a device that is {hazard.meaning.cause}, and has no taint"
+    outcome = allocate(state, pod)
+    return outcome.summary if isinstance(outcome, Refusal) else None
 
 
 def _refused(refusal: Refusal) -> NodeFit:

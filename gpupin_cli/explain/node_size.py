@@ -56,7 +56,7 @@ class NodeSizes:
     @cached_property
     def _served_by_dra(self) -> set[str]:
         try:
-            classes = self._snapshot.kube.items(f"{dra.API}/deviceclasses")
+            classes = self._snapshot.kube.items(dra.DEVICE_CLASSES)
         except ApiError as error:
             if not error.forbidden_or_absent:
                 raise

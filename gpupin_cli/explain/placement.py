@@ -19,7 +19,6 @@ from gpupin.model.state.node_state import NodeState
 from gpupin.sources.kube.client import Json
 from gpupin.sources.objects.pods import Amounts, WirePod
 from gpupin.text import quoted
-from gpupin_cli.explain.claim_fit import claims_misfit
 from gpupin_cli.explain.node_fit import NodeFit, node_fit
 from gpupin_cli.explain.node_size import NodeSizes
 from gpupin_cli.explain.preemption import Preemption, ReadOnlyChecks, forecast_preemption
@@ -84,8 +83,7 @@ class Forecaster:
         def fit(state: NodeState) -> NodeFit:
             if over_quota:
                 return NodeFit(f"has {over_quota.summary}", over_quota.remedy)
-            spec, version = admitted["spec"], snapshot.kubernetes_version
-            found = claims_misfit(state, wire) or node_fit(state, pod, spec, version)
+            found = node_fit(state, pod, admitted["spec"])
             if lacking := self._sizes.lacking(state.node.name, needs):
                 return NodeFit(found.reason or f"has the GPUs, but {lacking}")
             if found.reason:
@@ -100,9 +98,10 @@ class Forecaster:
             return NodeFit("has the GPUs, but the pod is blocked") if blocked else found
 
         asked = msgspec.convert(written, WirePod).demand(self._ledger.directory.is_gpu_resource)
-        states = list(snapshot.view.states()) if asked.device_requests else []
+        asks_for_gpus = bool(asked.device_requests or asked.claimed)
+        states = list(snapshot.view.states()) if asks_for_gpus else []
         fits = {state.node.name: fit(state) for state in states}
-        nothing_fits = bool(asked.device_requests) and all(each.reason for each in fits.values())
+        nothing_fits = asks_for_gpus and all(each.reason for each in fits.values())
         blocked += _too_many_gpus(pod, states) if nothing_fits else ()
         evicting_on = list(self._ledger.preempted_on(pod.uid))
         must_evict = nothing_fits and not (blocked or not_checked or evicting_on)

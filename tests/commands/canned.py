@@ -13,11 +13,19 @@ from gpupin.sources.objects.workloads import KINDS
 from gpupin_cli.main import main
 from tests.builders import node_manifest
 
+DRA_KINDS = (
+    "ResourceSlice",
+    "ResourceClaim",
+    "ResourceClaimTemplate",
+    "DeviceClass",
+    "DeviceTaintRule",
+)
 APIS = {kind.name: kind.api for kind in KINDS} | {
     "GPUReservation": "/apis/gpupin.io/v1alpha1",
     "ClusterPolicy": "/apis/nvidia.com/v1",
     "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1",
     "PodDisruptionBudget": "/apis/policy/v1",
+    **dict.fromkeys(DRA_KINDS, "/apis/resource.k8s.io/v1"),
     "PriorityClass": "/apis/scheduling.k8s.io/v1",
     "ClusterRoleBinding": "/apis/rbac.authorization.k8s.io/v1",
 }
@@ -29,6 +37,8 @@ CLUSTER_WIDE = (
     "ClusterRole",
     "Priority",
     "GPUReservation",
+    "ResourceSlice",
+    "Device",
 )
 
 
@@ -42,6 +52,7 @@ def workload(kind, template, name="web", **spec):
 class CannedCluster(Kube):
     def __init__(self):
         self.host, self.namespace, self.objects = "canned", "team", {}
+        self.documents = {"/version": {"gitVersion": "v1.34.1"}}
 
     def add(self, manifest, namespace="team", **more):
         kind, name = manifest["kind"], manifest["metadata"]["name"]
@@ -55,6 +66,8 @@ class CannedCluster(Kube):
         return stored
 
     def add_node(self, machine, **options):
+        if machine.uses_dra:
+            self.add(machine.resource_slice())
         return self.add({"kind": "Node"} | node_manifest(machine, **options))
 
     def install(self, namespace="gpupin", **settings):
@@ -87,8 +100,8 @@ class CannedCluster(Kube):
         return [line for line in self.findings(*flags) if words in line]
 
     def get(self, path, query=None, timeout=0):
-        if path == "/version":
-            return {"gitVersion": "v1.34.1"}
+        if path in self.documents:
+            return self.documents[path]
         for (api, scope, plural, name), found in self.objects.items():
             if path == f"{api}{scope}/{plural}/{name}":
                 return found

@@ -8,7 +8,7 @@ from gpupin.model.cluster import selector_annotations as selector
 from gpupin.model.formats import keys
 from gpupin.sources import dra
 from gpupin.sources.dra.cel import MAX_EXPRESSION_BYTES, rule_expression
-from gpupin_cli.doctor.quotas import DEVICE_CLASS_QUOTA
+from gpupin.sources.objects.quotas import DEVICE_CLASS_QUOTA
 from sandbox.control_plane import HAS_DRA
 from sandbox.hardware import A100, H100, L4, Machine, device_uuid
 from sandbox.pods import container, pod
@@ -137,6 +137,23 @@ class TestOnDraNodes:
         team.clear()
         wait_for("the clean-up", lambda: not ours(cluster, team))
 
+    def test_plain_limits_that_only_dra_nodes_can_serve_run_and_wait_as_claims(self, cluster, team):
+        whole, part = ({keys.HOSTNAME_LABEL: each.name} for each in (NODE, SLICES))
+        team.create(pod("whole", gpus=3, nodeSelector=whole))
+        team.create(pod("slice", gpus=1, resource="nvidia.com/mig-1g.10gb", nodeSelector=part))
+        wait_for("both to run", lambda: len(team.running()) == 2)
+        devices = devices_by_pod(cluster)
+        assert (len(devices["whole"]), devices["slice"]) == (3, SLICES.uuids[1:])
+
+        team.create(pod("waits", gpus=2, nodeSelector=whole))
+        team.wait_until_waiting("waits", "cannot allocate all claims")
+        (explained,) = cluster.report("explain", "-n", team.name, "waits")["pods"]
+        assert explained["nodes"][NODE.name] == f"has too few free {GPU}"
+        jobs = cluster.report("jobs", "-n", team.name)["jobs"]
+        assert {job["name"]: job["gpus"] for job in jobs} == {"whole": 3, "slice": 1, "waits": 2}
+        team.finish("whole")
+        team.wait_until_running("waits")
+
     def test_the_controller_may_delete_only_the_claims_for_pins(self, cluster, team):
         path = f"{dra.API}/namespaces/{team.name}/resourceclaims"
         spec = dra.claim_spec(NODE.uuids[0])
@@ -147,7 +164,7 @@ class TestOnDraNodes:
         ):
             cluster.kube.create(path, {"metadata": {"name": name, "labels": labels}, "spec": spec})
             refusal = try_as(cluster, "claims", "-n", team.name, "delete", "resourceclaim", name)
-            assert "only the claims for pins" in refusal
+            assert "only the claims for pins and limits" in refusal
 
     def test_shared_pins_share_within_a_namespace_and_wait_across(
         self, cluster, team, new_namespace
@@ -326,4 +343,4 @@ class TestSelectorsOnDraNodes:
             return cluster.report("explain", "-f-", input=str(manifest))["pods"][0]["nodes"]
 
         assert [node for node, reason in explained(1).items() if not reason] == [MIXED.name]
-        assert explained(2)[MIXED.name].endswith("too few are free")
+        assert explained(2)[MIXED.name] == f"has too few free {GPU}"

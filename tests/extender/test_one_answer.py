@@ -24,7 +24,7 @@ from gpupin.model.waiting.hold_review import review_holds
 from gpupin.settings import Mixing
 from gpupin.sources.objects.config_maps import ConfigMap
 from gpupin.sources.objects.holds import PublishedHolds
-from gpupin_cli.explain.node_fit import NodeFit, node_fit
+from gpupin_cli.explain.node_fit import node_fit
 from sandbox.pods import pod
 from scheduler_ext.evict.plans import hold_for
 from tests.builders import GPU, SHARED, World, gpus
@@ -137,9 +137,7 @@ class Agreement(RuleBasedStateMachine):
         for asked in [*self.ledger.waiting_pods(), *self.new_pods()]:
             passed, refused = self.extenders_answer(asked)
             said = {name: text.replace("node(s) had", "has") for name, text in refused.items()}
-            fits = {
-                name: node_fit(fresh.state(name), asked, TOLERANT, (1, 34)) for name in MACHINES
-            }
+            fits = {name: node_fit(fresh.state(name), asked, TOLERANT) for name in MACHINES}
             assert {name: fit.reason for name, fit in fits.items()} == dict.fromkeys(passed) | said
         for row in node_rows(View(fresh, self.world.now)):
             for amount in range(1, 5):
@@ -161,10 +159,10 @@ TestAgreement = Agreement.TestCase
 TestAgreement.settings = settings(max_examples=100, stateful_step_count=30)
 
 
-def explained(world, version=(1, 34), **fields):
+def explained(world, **fields):
     fields.setdefault("gpus", 1)
     spec = pod(**fields)["spec"]
-    return node_fit(world.ledger.state("a"), world.pod(**fields), spec, version)
+    return node_fit(world.ledger.state("a"), world.pod(**fields), spec)
 
 
 def test_a_node_that_is_out_of_service_has_nothing_free_in_any_figure():
@@ -191,10 +189,3 @@ def test_the_pods_tolerations_decide_in_explain(toleration, fits):
     world.add(A, taints=[{"key": "sku", "value": "gpu", "effect": "NoSchedule"}])
     reason = explained(world, tolerations=[toleration]).reason
     assert reason is None if fits else "is tainted sku=gpu, which the pod does not" in reason
-
-
-def test_a_request_on_a_dra_node_is_left_to_the_scheduler_from_kubernetes_1_36():
-    world = World()
-    world.add(gpus("a", uses_dra=True), agent=False)
-    assert explained(world, (1, 36, 0)) == NodeFit(left_to_scheduler=True)
-    assert "only DRA devices" in explained(world, (1, 35, 9)).reason

@@ -17,7 +17,7 @@ from gpupin.sources.objects.pods import PREFERRED
 from sandbox.hardware import H100, Machine
 from sandbox.pods import container
 from scheduler_ext.wakeup.waiting import Waiting
-from tests.builders import GPU, SHARED, World, gpus, with_relay
+from tests.builders import GPU, SHARED, World, gpus, with_claims_for, with_relay
 
 PINS, PLAIN = gpus("pins"), gpus("plain")
 A, B, C, _ = PINS.uuids
@@ -138,9 +138,10 @@ def test_a_pin_is_charged_as_its_node_offers_the_device(machine, options, resour
     assert {item.resource: n for item, n in world.ledger.quota_usage().items()} == {resource: 1}
 
 
-def test_the_devices_that_a_selector_has_claimed_count_against_later_pods(world):
+@pytest.mark.parametrize("selector", [{MODEL: "A100"}, {}])
+def test_the_devices_of_limits_that_became_claims_count_against_later_pods(world, selector):
     world.add(gpus("dra", uses_dra=True), agent=False)
-    world.run("selects", "dra", annotations={MODEL: "A100"}, resourceClaims=[{"name": "c"}])
+    world.run("selects", "dra", **with_claims_for(2, selector))
     world.ledger.put_claim("c", Claim("c", ("dra/gpu-0", "dra/gpu-1"), ("selects",)), world.now)
     assert waits(world, gpus=1)
 

@@ -288,7 +288,7 @@ def test_free_and_explain_take_the_selector():
         world.pod(gpus=2, annotations=annotations),
         {"tolerations": [{"operator": "Exists"}]},
     )
-    assert node_fit(world.ledger.state("n"), asked, spec, (1, 34)).devices == {"main": U[:2]}
+    assert node_fit(world.ledger.state("n"), asked, spec).devices == {"main": U[:2]}
 
 
 def in_groups(*sizes):

@@ -12,7 +12,7 @@ from traitlets.config import PyFileConfigLoader
 from gpupin.model.allocate.assignment import Assignment
 from gpupin.model.allocate.booking import allocate_on
 from gpupin.sources.objects.pods import WirePod
-from sandbox.hardware import L4, Card, Machine
+from sandbox.hardware import H100, L4, Card, Machine
 from sandbox.processes import free_port
 from tests.builders import GPU, ROOT
 from tests.page import scenes
@@ -92,6 +92,17 @@ def test_the_pod_selects_the_model_and_keeps_the_hubs_tolerations(spawner):
     assert manifest["spec"]["containers"][0]["resources"]["limits"] == {GPU: "4"}
     assert manifest["spec"]["tolerations"] == [HUBS_OWN, {"key": GPU, "value": ""}]
     assert manifest["spec"]["schedulerName"] == "default-scheduler"
+
+
+def test_dra_devices_are_asked_for_by_the_limits_that_become_claims(site, spawner):
+    site.world.add(Machine("dra", uses_dra=True).add(L4, 2).add(H100, slices=["3g.40gb"]))
+    slugs = dict(offered(spawner).keys())
+    for name, limit in (
+        ("NVIDIA L4 (DRA)", GPU),
+        ("MIG 3g.40gb of NVIDIA H100 80GB HBM3 (DRA)", "nvidia.com/mig-3g.40gb"),
+    ):
+        manifest = manifest_for(spawner, slugs[name], 1)
+        assert manifest["spec"]["containers"][0]["resources"]["limits"] == {limit: "1"}
 
 
 def test_without_gpupin_a_notebook_without_a_gpu_still_starts(spawner, monkeypatch):

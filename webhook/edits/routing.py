@@ -45,4 +45,5 @@ def routing_warnings(admission: Admission) -> Iterator[Objection]:
 def _needs_a_scheduler(admission: Admission) -> bool:
     """`nodeName` skips the scheduler, and the kubelet neither heeds a lock nor allocates claims."""
     is_pinned = bool(admission.pins) and not admission.refused
-    return is_pinned or admission.limits_by_claim or admission.routing is not Routing.NONE
+    by_dra = admission.limits_by_claim or admission.limits_by_class
+    return is_pinned or by_dra or admission.routing is not Routing.NONE

@@ -1,4 +1,4 @@
-"""On DRA nodes, the GPU limits of a pod with a selector become claims with that selector."""
+"""On DRA nodes, a pod's GPU limits become claims, with its selector if it has one."""
 
 import msgspec
 

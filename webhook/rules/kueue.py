@@ -8,6 +8,7 @@ from webhook.admission import Admission, Objection, container, warn
 from webhook.edits import manifest
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+MANAGED_LABEL = "kueue.x-k8s.io/managed"  # on the pods that Kueue queues one by one
 # For these Kueue reads the pods, and so sees a limit that gpupin adds. For others, the template.
 QUEUED_AS_PODS = ("Pod", "Deployment")
 
@@ -17,6 +18,18 @@ def is_queued(admission: Admission) -> bool:
     job = manifest.read(workload, ("spec", "jobTemplate")) or {}
     labels = (manifest.read(each, ("metadata", "labels")) or {} for each in (workload, job))
     return any(QUEUE_LABEL in each for each in (admission.pod.labels, *labels))
+
+
+def is_queued_as_pod(admission: Admission) -> bool:
+    """Whether Kueue reads the pod after gpupin has changed it, and not its workload's template."""
+    if admission.workload:
+        return is_queued(admission) and admission.workload.get("kind") in QUEUED_AS_PODS
+    # Kueue's own webhook, which sets the second label, may run after this one.
+    owners = {owner.kind for owner in admission.pod.metadata.owner_references or ()}
+    labels = admission.pod.labels
+    return (QUEUE_LABEL in labels and owners <= {"ReplicaSet"}) or labels.get(
+        MANAGED_LABEL
+    ) == "true"
 
 
 def charged_by_kueue(admission: Admission) -> Iterator[Objection]:

@@ -12,16 +12,12 @@ from gpupin.model.cluster.devices import Kind
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.resources import Resource, offered_resources
 from gpupin.model.cluster.selector_annotations import KIND
-from gpupin.sources.objects.selection import is_tolerated, ruled_out_by
 from webhook.admission import Admission, Objection, warn
-
-# These pass, as when a node is cordoned or not ready.
-NODE_STATE_TAINTS = "node.kubernetes.io/"
 
 
 def choose_separate_cards(admission: Admission) -> Iterator[Objection]:
     """Sets `separate_cards`, or warns that the pod may get fewer."""
-    wanted = admission.demand.several_gpus()
+    wanted = {} if admission.gets_claims else admission.demand.several_gpus()
     # Whoever has gated the pod may yet choose its nodes, as Kueue does.
     admission.separate_cards = bool(wanted) and not admission.spec.get("schedulingGates")
     for name, amount in wanted.items():
@@ -59,15 +55,9 @@ def _usable(
     admission: Admission, nodes: Iterable[Node], name: str, amount: int
 ) -> Iterator[tuple[Node, Resource]]:
     """Where the pod could have so many of the resource, were the node empty."""
-    spec, rules = admission.spec, admission.demand.selector.rules
-    tolerations = spec.get("tolerations") or ()
-
-    def may_use(node: Node) -> bool:
-        lasting = (each for each in node.taints if not each.key.startswith(NODE_STATE_TAINTS))
-        return not ruled_out_by(spec, node) and all(is_tolerated(t, tolerations) for t in lasting)
-
+    rules = admission.demand.selector.rules
     # A pin has settled the node, and gets its toleration later.
-    for node in [admission.node] if admission.node else filter(may_use, nodes):
+    for node in [admission.node] if admission.node else filter(admission.may_use, nodes):
         if name not in node.offers or node.offers[name].capacity < amount:
             continue
         for found in offered_resources(node, list(node.devices.values())):

@@ -42,7 +42,7 @@ metadata:
 {{- define "gpupin.ledgerRules" -}}
 - {apiGroups: [""], resources: [nodes, pods, resourcequotas, namespaces], verbs: [list, watch]}
 {{ include "gpupin.readsReservations" . }}
-- {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims, deviceclasses, devicetaintrules], verbs: [list, watch]}
 {{- end }}
 
 {{/* What `gpupin relay enable` and `disable` need: in the cluster, and in gpupin's namespace. */}}

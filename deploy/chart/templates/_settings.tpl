@@ -11,6 +11,7 @@ has left out is left out here too, so the command's default applies.
 {{- range $name, $value := dict
   "ROUTING" .Values.routing
   "INJECTION" .Values.injection
+  "DRA_TAINT_RULES" (toJson (.Values.dra).taintRules)
   "RUNTIME_CLASS" .Values.runtimeClass
   "MIXING" .Values.mixing
   "GPU_RESOURCE" (join "\n" .Values.gpuResources)

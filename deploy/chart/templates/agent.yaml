@@ -14,7 +14,7 @@ spec:
     rollingUpdate: {maxUnavailable: 100%}  # labels stay while no agent runs
   template:
     metadata:
-      {{- $annotations := dict "checksum/settings" (list .Values.busyMemoryMib .Values.busyPercent | toJson | sha256sum) }}
+      {{- $annotations := dict "checksum/settings" (list .Values.busyMemoryMib .Values.busyPercent (eq .Values.injection "dra") | toJson | sha256sum) }}
       {{- if $nri }}
       {{- $_ := set $annotations "nvidia.cdi.k8s.io/container.agent" "management.nvidia.com/gpu=all" }}
       {{- end }}

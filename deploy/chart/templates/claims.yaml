@@ -1,5 +1,6 @@
 {{- if eq .Values.injection "dra" }}
 {{- $claims := list . "claims" }}
+{{- $taints := (.Values.dra).taintRules | default false }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,17 +9,27 @@ spec:
   {{- include "gpupin.pods" $claims | nindent 2 }}
       containers:
         - {{ include "gpupin.container" (append $claims "http") | indent 10 | trim }}
-          args: [serve, claims, "--listen=:{{ .Values.claims.port }}"]
+          args:
+            - serve
+            - claims
+            - --listen=:{{ .Values.claims.port }}
+            {{- if $taints }}
+            {{- include "gpupin.prometheusArgs" . | nindent 12 }}
+            {{- end }}
           env: {{ .Values.claims.extraEnv | default list | toJson }}
           securityContext:
             {{- include "gpupin.restricted" . | nindent 12 }}
           volumeMounts:
+            {{- if $taints }}
+            {{- include "gpupin.readerMounts" . | nindent 12 }}
+            {{- else }}
             - {name: tmp, mountPath: /tmp}
+            {{- end }}
             {{- range .Values.claims.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
-        {{- include "gpupin.tmpVolume" . | nindent 8 }}
+        {{- include ($taints | ternary "gpupin.readerVolumes" "gpupin.tmpVolume") . | nindent 8 }}
         {{- range .Values.claims.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
@@ -38,7 +49,7 @@ spec:
   matchConditions:
     {{- include "gpupin.byAccount" $claims | nindent 4 }}
   validations:
-    - message: gpupin's claim controller may create and delete only the claims for pins and selectors
+    - message: gpupin's claim controller may create and delete only the claims for pins and limits
       reason: Forbidden
       expression: |-
         [(object == null ? oldObject : object).metadata].all(m,

@@ -2,3 +2,6 @@
 {{- if or (not .Values.relay) (and .Values.relay.nodeSelector (not .Values.rollout)) }}
 {{- fail "this release has new values, which --reuse-values leaves out. Use --reset-then-reuse-values." }}
 {{- end }}
+{{- if and (.Values.dra).taintRules (ne .Values.injection "dra") }}
+{{- fail "dra.taintRules needs injection: dra." }}
+{{- end }}

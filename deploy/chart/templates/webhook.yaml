@@ -69,9 +69,7 @@ spec:
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   {{- include "gpupin.readsReservations" . | nindent 2 }}
-  {{- if eq .Values.injection "dra" }}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
-  {{- end }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
 {{- if $managed }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -22,7 +22,7 @@ class ContainerDevices(Struct, frozen=True, gc=False):
 
 class Assignment(Struct, frozen=True, gc=False):
     containers: tuple[ContainerDevices, ...] = ()
-    # Requested resources that the node does not offer, but that the scheduler may serve by DRA.
+    # Requested resources that the node does not offer, and that only the scheduler can judge.
     left_to_scheduler: tuple[str, ...] = ()
     # Whether the kubelet will follow it. If not, only pins are sure to get these devices.
     is_followed: bool = False

@@ -8,7 +8,14 @@ from gpupin.model.allocate.reserved import kept_from
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.cluster.reasons import Reason, Reasons, barring_pin, barring_requests, reasons_for
+from gpupin.model.cluster.reasons import (
+    Ends,
+    Reason,
+    Reasons,
+    barring_pin,
+    barring_requests,
+    reasons_for,
+)
 from gpupin.model.cluster.requests import DeviceRequest
 from gpupin.model.cluster.reservations import Access
 from gpupin.model.state.device_state import DeviceState, Load
@@ -68,7 +75,8 @@ def reasons_against_requests(found: ResourceState, state: DeviceState) -> Reason
 def why_not_pinnable(node: Node, device: Device, pod: Pod) -> Refusal | None:
     """Why the webhook refuses a pin of the device. It sees only the Node, and not who uses it."""
     health = node.health_of(device)
-    reason = next(barring_pin(reasons_for(node, device, health), node, device, pod), None)
+    barring = barring_pin(reasons_for(node, device, health), node, device, pod)
+    reason = next((each for each in barring if each.meaning.ends is Ends.BY_AN_ADMIN), None)
     return refusals.of_device(reason, node, device, health) if reason else None
 
 

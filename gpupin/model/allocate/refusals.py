@@ -30,6 +30,7 @@ class Code(StrEnum):
     UNREADABLE = "unreadable"
     NO_SUCH_DEVICE = "no-such-device"
     NO_SUCH_RESOURCE = "no-such-resource"
+    ONLY_DRA = "only-dra"
     MAY_BE_IN_USE = "may-be-in-use"
     TOO_FEW = "too-few"
     MALFORMED_SELECTOR = "malformed-selector"
@@ -118,6 +119,8 @@ def of_device(reason: Reason, node: Node, device: Device, health: Health) -> Ref
     remedy = _PIN_ANOTHER if reason.meaning.ends is Ends.BY_AN_ADMIN else _WAIT
     if reason is Reason.SICK:
         cause += f" ({health.cause})"
+    if reason is Reason.TAINTED:
+        cause += f" {device.others_taints[0].name}"
     if reason.meaning.state is State.RESERVED and (reserved := node.reservation_of(device)):
         cause += f" (reservation {reserved.name})" if reserved.name else ""
         remedy = f"{TO_BORROW} {remedy}" if reserved.lends else remedy
@@ -132,6 +135,22 @@ def no_such_device(uuid: str) -> Refusal:
 
 def no_such_resource(resource: str) -> Refusal:
     return Refusal(Code.NO_SUCH_RESOURCE, f"no {resource}", "See what there is with: gpupin free")
+
+
+def only_dra(resource: str) -> Refusal:
+    return Refusal(
+        Code.ONLY_DRA,
+        f"only DRA devices, which this pod's limit on {resource} cannot get",
+        "Create the pod again. If it still waits, run: gpupin doctor",
+    )
+
+
+def too_few_exist(resource: str) -> Refusal:
+    return Refusal(Code.NO_MATCH, f"too few {resource} even when empty", LIST_DEVICES)
+
+
+def too_few_untainted(resource: str) -> Refusal:
+    return Refusal(Code.TOO_FEW, f"too few free {resource} (some are tainted)", _SEE_FREE)
 
 
 def too_few(resource: str, *, outside_use: bool) -> Refusal:

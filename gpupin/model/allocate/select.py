@@ -8,10 +8,10 @@ from gpupin.model.cluster import dra
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.cluster.requests import DeviceRequest
+from gpupin.model.cluster.requests import Demand, DeviceRequest
 from gpupin.model.cluster.resource_names import is_default_gpu_name
 from gpupin.model.cluster.selector_annotations import HAMI_NUMA_BIND, NVLINK
-from gpupin.model.cluster.selectors import ANY_DEVICE, Selector
+from gpupin.model.cluster.selectors import Selector
 from gpupin.model.state.device_state import DeviceState
 from gpupin.model.state.node_state import NodeState
 
@@ -25,7 +25,7 @@ def select(state: NodeState, request: DeviceRequest) -> Sequence[DeviceState] | 
     if request.resource is None:
         return _select_pinned(state, selector)
     if request.resource not in state.resources:
-        return refusals.no_such_resource(request.resource)
+        return not_offered(state.node, request.resource)
     found = state.resources[request.resource]
     selected: Sequence[DeviceState] = found.devices
     for rule in selector.rules:
@@ -71,14 +71,21 @@ def positions_of(devices: Sequence[Device]) -> tuple[int, ...]:
     return positions if len(positions) == len(devices) else ()
 
 
+def not_offered(node: Node, resource: str) -> Refusal:
+    by_claim = dra.claimable(node, resource, Demand()) or resource in node.mapped_resources
+    return refusals.only_dra(resource) if by_claim else refusals.no_such_resource(resource)
+
+
 def is_for_gpupin(state: NodeState, request: DeviceRequest) -> bool:
-    """Whether `allocate` judges the request on this node, or leaves it to the scheduler."""
-    if request.resource is None or request.resource in state.resources:
+    """Whether `allocate` judges the request on this node, or leaves it to the scheduler.
+
+    It never leaves one that the scheduler could serve from DRA devices: two schedulers that
+    allocate those give some of them twice.
+    """
+    name, node = request.resource, state.node
+    if name is None or name in state.resources or is_default_gpu_name(name):
         return True
-    if not is_default_gpu_name(request.resource):  # it is no GPU here, if the node has it at all
-        return False
-    # The scheduler can serve a request from DRA devices, but it would ignore a selector.
-    return not dra.has_only_claimable_devices(state.node) or request.selector != ANY_DEVICE
+    return name not in node.other_resources and dra.has_claimable_devices(node)
 
 
 def left_to_scheduler(state: NodeState, pod: Pod) -> tuple[str, ...]:

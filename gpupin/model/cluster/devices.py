@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gpupin.model.formats import uuids
+from gpupin.model.cluster.taints import Taint
+from gpupin.model.formats import keys, uuids
 from gpupin.model.formats.inventory import Profile
 
 
@@ -30,6 +31,7 @@ class Device(Struct, frozen=True, gc=False):
     lost: bool = False
     labelled: bool = False  # its node has the label that a pin's node affinity requires
     claim_name: str | None = None  # `pool/device`, where a ResourceClaim can ask for it
+    taints: tuple[Taint, ...] = ()  # those that keep claims off it
     numa_node: int | None = None
     position: int | None = None  # of a whole GPU in the inventory, and so in the node's topology
     mig_profiles: tuple[Profile, ...] = ()  # those that a whole GPU can be split into
@@ -49,6 +51,11 @@ class Device(Struct, frozen=True, gc=False):
     @property
     def is_slice(self) -> bool:
         return self.parent is not None or uuids.is_slice(self.uuid)
+
+    @property
+    def others_taints(self) -> list[Taint]:
+        """Without gpupin's own, which only follows from the device's other reasons."""
+        return [taint for taint in self.taints if taint.key != keys.DEVICE_TAINT]
 
     @property
     def card(self) -> str:

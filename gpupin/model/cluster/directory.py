@@ -12,6 +12,7 @@ from gpupin.model.cluster.readings import Reading
 from gpupin.model.cluster.reservations import Reservation
 from gpupin.model.cluster.reservations_in_force import Reservations
 from gpupin.model.cluster.resource_names import ResourceNames
+from gpupin.model.cluster.taints import TaintRule
 from gpupin.model.formats import keys
 
 OnChange = Callable[[str, Node | None, Node | None], None]
@@ -30,6 +31,8 @@ class Directory:
         self.reserved_nodes: dict[str, Node] = {}  # those with a reservation of either kind
         self.nodes: dict[str, Node] = {}
         self.slices: dict[str, ResourceSlice] = {}
+        self.taint_rules: dict[str, TaintRule] = {}
+        self.mapped_resources: dict[str, str] = {}  # the limit that each DeviceClass serves
         self.resource_names = resource_names or ResourceNames()
         self._on_change = on_change
         self._gpu_taints = (keys.GPU_TAINT, *gpu_taints)  # the webhook tolerates that one for pins
@@ -105,6 +108,21 @@ class Directory:
                 del self._slices_on[gone.node]
             self._rebuild(gone.node)
 
+    def put_taint_rule(self, name: str, rule: TaintRule | None) -> None:
+        """Pass None for one that is gone."""
+        old = self.taint_rules.pop(name, None)
+        self.taint_rules |= {name: rule} if rule else {}
+        pools = {each.pool for each in (old, rule) if each and old != rule}
+        for node in {s.node for s in self.slices.values() if pools & {None, s.pool}}:
+            self._rebuild(node)
+
+    def put_device_class(self, name: str, resource: str | None) -> None:
+        """`resource` is the limit that the class serves, if it exists and serves any."""
+        old = self.mapped_resources.pop(name, None)
+        self.mapped_resources |= {name: resource} if resource else {}
+        for node in list(self._slices_on) if resource != old else ():
+            self._rebuild(node)
+
     def put_reservation(self, name: str, found: Reservation | None) -> None:
         """Pass None for one that is gone."""
         uuids = self.reservations.replace(name, found)
@@ -120,7 +138,8 @@ class Directory:
     def _rebuild(self, name: str) -> None:
         old = self.nodes.get(name)
         plain = self._without_slices.get(name)
-        new = plain and dra.with_slices(plain, self.slices_on(name))
+        rules, mapped = self.taint_rules.values(), self.mapped_resources.values()
+        new = plain and dra.with_slices(plain, self.slices_on(name), rules, mapped)
         if new and (reservations := self.reservations.on(new)):
             new = replace(new, reservations=reservations)
         if new == old:

@@ -11,12 +11,10 @@ from msgspec.structs import replace
 
 from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.nodes import Node
-from gpupin.model.cluster.requests import Demand
+from gpupin.model.cluster.requests import Amounts, Demand
 from gpupin.model.cluster.resources import Resource, Source
+from gpupin.model.cluster.taints import TaintRule
 from gpupin.model.formats import keys
-
-# From this version, the scheduler can serve a request for nvidia.com/gpu from DRA devices.
-SERVES_REQUESTS_FROM = (1, 36)
 
 
 class ResourceSlice(Struct, frozen=True):
@@ -30,11 +28,14 @@ class ResourceSlice(Struct, frozen=True):
 
 
 class Claim(Struct, frozen=True):
-    """An allocated ResourceClaim."""
+    """A ResourceClaim that has NVIDIA's devices, or waits for some."""
 
     uid: str
     devices: tuple[str, ...]  # as `pool/device`
     pods: tuple[str, ...]  # the UIDs of those that use it
+    # Only while it waits: its `namespace/name`, and what it asks of each device class.
+    ref: str = ""
+    wanted: Amounts = ()
 
 
 def can_claim(device: Device) -> bool:
@@ -66,29 +67,70 @@ def has_claimable(node: Node, demand: Demand) -> bool:
 def resource_of(device: Device) -> str | None:
     """The name under which the device plugin would offer it."""
     if device.is_slice:
-        return keys.MIG_RESOURCE + (device.profile or "").replace("+", ".")
+        return _resource_of_profile(device.profile or "")
     return None if device.split else keys.GPU_RESOURCE
 
 
+def device_class_of(resource: str) -> str:
+    return keys.DRA_MIG_CLASS if resource.startswith(keys.MIG_RESOURCE) else keys.DRA_GPU_CLASS
+
+
+def limit_for(name: str) -> str:
+    """The limit that a pod sets to get the devices that the reports list under this name."""
+    device_class, _, profile = name.partition("/")
+    if device_class == keys.DRA_MIG_CLASS:
+        return _resource_of_profile(profile)
+    return keys.GPU_RESOURCE if name == keys.DRA_GPU_CLASS else name
+
+
+def _resource_of_profile(profile: str) -> str:
+    return keys.MIG_RESOURCE + profile.replace("+", ".")
+
+
+def has_claimable_devices(node: Node) -> bool:
+    return any(map(can_claim, node.devices.values()))
+
+
 def has_only_claimable_devices(node: Node) -> bool:
-    return not node.offers and any(map(can_claim, node.devices.values()))
+    return not node.offers and has_claimable_devices(node)
 
 
-def with_slices(node: Node, slices: Collection[ResourceSlice]) -> Node:
+def with_slices(
+    node: Node,
+    slices: Collection[ResourceSlice],
+    rules: Iterable[TaintRule] = (),
+    mapped_resources: Iterable[str] = (),
+) -> Node:
     """The node with the devices of the newest generation of each pool."""
     if not slices:
         return node
-    devices = dict(node.devices)
+    devices, pools = dict(node.devices), {None, *(each.pool for each in slices)}
+    rules = [rule for rule in rules if rule.pool in pools and rule.taint.bars_claims]
     for each in slices:
         if each.generation == max(other.generation for other in slices if other.pool == each.pool):
             for offered in each.devices:
                 known = devices.get(offered.uuid, offered)
                 # The agent knows more of a device, but a label set by hand gives no model.
-                fuller = known if known.model else offered
                 devices[offered.uuid] = replace(
-                    fuller, claim_name=offered.claim_name, labelled=known.labelled
+                    known if known.model else offered,
+                    claim_name=offered.claim_name,
+                    labelled=known.labelled,
+                    taints=(*offered.taints, *(r.taint for r in rules if _selects(r, offered))),
                 )
-    return replace(node, devices=devices, has_inventory=True)
+    mapped = tuple(sorted(set(mapped_resources)))
+    return replace(node, devices=devices, has_inventory=True, mapped_resources=mapped)
+
+
+def pool_and_name(device: Device) -> tuple[str, str]:
+    """A pool's name may have slashes, and a device's may not."""
+    pool, _, name = (device.claim_name or "").rpartition("/")
+    return pool, name
+
+
+def _selects(rule: TaintRule, device: Device) -> bool:
+    has = (*pool_and_name(device), device_class_of(resource_of(device) or ""))
+    asks = (rule.pool, rule.device, rule.device_class)
+    return all(asked in (None, value) for asked, value in zip(asks, has, strict=True))
 
 
 def resources(devices: Iterable[Device]) -> tuple[list[Resource], list[Device]]:

@@ -6,6 +6,8 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpupin.model.cluster.taints import Taint
+from gpupin.model.formats import keys
 from gpupin.model.formats.signals import Signals, Xid
 
 
@@ -86,6 +88,17 @@ def faults(sources: Iterable[Signals], dismissed: Collection[str] = ()) -> list[
     """All that the sources show, but for the occurrences that an admin has dismissed."""
     found = (fault for signals in sources for fault in _faults(signals))
     return [fault for fault in found if fault.occurrence not in dismissed]
+
+
+def of_taints(taints: Iterable[Taint]) -> Iterator[Health]:
+    """NVIDIA's DRA driver has taken the device out of use, whatever gpupin makes of the XID."""
+    for taint in taints:
+        if taint.key == keys.DRA_LOST_TAINT:
+            yield replace(LOST, cause="the DRA driver has lost it")
+        elif taint.key == keys.DRA_XID_TAINT:
+            known = HARDWARE_XIDS.get(int(taint.value)) if taint.value.isdecimal() else None
+            cause = f"the DRA driver reports XID {taint.value}" + (f", {known[0]}" if known else "")
+            yield Health(Status.SICK, "xid", cause, known[2] if known else Action.RESET)
 
 
 def lost(exported: Signals | None) -> Health:

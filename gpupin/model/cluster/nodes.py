@@ -11,6 +11,7 @@ from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.health import Health
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reservations import Access, Reserved
+from gpupin.model.cluster.taints import Taint
 from gpupin.model.cluster.topology import Topology
 from gpupin.model.formats import keys
 from gpupin.model.formats.inventory import Unidentified
@@ -30,24 +31,6 @@ class Offer(Struct, frozen=True, gc=False):
     devices: int | None = None  # according to GPU feature discovery's label
 
 
-class Taint(Struct, frozen=True, gc=False):
-    key: str = ""
-    value: str = ""
-    effect: str = ""
-
-    @property
-    def name(self) -> str:
-        return f"{self.key}={self.value}" if self.value else self.key
-
-    @property
-    def is_soft(self) -> bool:
-        return self.effect == "PreferNoSchedule"
-
-    def is_among(self, patterns: Collection[str]) -> bool:
-        """A pattern is KEY, for any value, or KEY=VALUE."""
-        return self.key in patterns or f"{self.key}={self.value}" in patterns
-
-
 class CordonNote(Struct, frozen=True, omit_defaults=True, gc=False):
     since: Time
     reason: str | None = None
@@ -65,6 +48,8 @@ class Node(Struct, frozen=True, gc=False):
     devices: Mapping[str, Device] = {}
     offers: Mapping[str, Offer] = {}  # in a directory, only those that stand for GPUs
     other_resources: tuple[str, ...] = ()  # names under `nvidia.com/` that do not stand for GPUs
+    # The limits that a DeviceClass has the cluster's scheduler serve from this node's DRA devices.
+    mapped_resources: tuple[str, ...] = ()
     has_inventory: bool = False  # `devices` is all of them, not only those labelled by hand
     unidentified: tuple[Unidentified, ...] = ()  # but for these cards
     empty_mib: Mapping[str, int] = {}  # from the inventory, by series
@@ -124,8 +109,8 @@ class Node(Struct, frozen=True, gc=False):
         return any(each.faulty and each.uuid == device.uuid for each in reported)
 
     def health_of(self, device: Device, exported: Signals | None = None) -> Health:
-        """By NVML and the device plugin. A caller that reads Prometheus adds dcgm-exporter's
-        signals as `exported`."""
+        """By NVML, and the device plugin or DRA driver. A caller that reads Prometheus adds
+        dcgm-exporter's signals as `exported`."""
         if device.lost:
             return health.REPLACED if device.uuid in self.replaced_by else health.lost(exported)
         faults = []
@@ -135,6 +120,9 @@ class Node(Struct, frozen=True, gc=False):
             faults = health.faults(sources, recovery.dismissed if recovery else ())
         if self.relay and self.is_faulty(device):
             faults.append(health.FAULTY)
+        if device.claim_name:
+            on_card = (each for each in self.devices.values() if each.card == device.card)
+            faults += health.of_taints(taint for each in on_card for taint in each.taints)
         return health.worst(faults) if faults else health.HEALTHY
 
     def reservation_of(self, device: Device) -> Reserved | None:

@@ -63,6 +63,8 @@ class Pod(Struct, frozen=True, gc=False):
     running_since: float | None = None  # when the last of its containers first started
     job: str | None = None  # the Job or custom resource whose pods work together with it
     user: str | None = None  # by the setting `user_label`
+    # While it waits: the name of each of its ResourceClaims, or "" until that has been created.
+    claims: tuple[str, ...] = ()
 
     @property
     def ref(self) -> str:

@@ -25,6 +25,7 @@ class Quota(Struct, frozen=True, gc=False):
     name: str
     hard: Mapping[str, int]  # by resource
     scope: Scope = ()
+    device_classes: tuple[str, ...] = ()  # those whose DRA devices it limits
 
 
 class Quotas:

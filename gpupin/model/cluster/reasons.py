@@ -33,6 +33,7 @@ class Reason(StrEnum):
     MAYBE_OUTSIDE_USE = "maybe-outside-use"
     # The relay hides it from the kubelet, or is about to. That can outlast the cause by seconds.
     HIDDEN = "hidden"
+    TAINTED = "device-tainted"  # under DRA, by the driver or an admin
 
     @property
     def meaning(self) -> "Meaning":
@@ -53,6 +54,7 @@ class State(StrEnum):
     SPLIT = "split"
     FAULTY = "faulty"
     SICK = "sick"
+    TAINTED = "device-tainted"
 
 
 class Bars(Enum):
@@ -78,6 +80,7 @@ class Meaning(NamedTuple):
     requests: Bars
     ends: Ends
     relay_hides: bool = False
+    gets_taint_rule: bool = False  # under DRA, with the setting `dra_taint_rules`
     # A node takes no requests while its kubelet could pick the device. For the other reasons that
     # bar requests, it is enough that the node has other devices free.
     closes_node: bool = False
@@ -102,7 +105,13 @@ MEANINGS = {
         ends=Ends.BY_AN_ADMIN,
     ),
     Reason.SICK: Meaning(
-        "sick", State.SICK, Bars.ALL, Bars.ALL, Ends.BY_AN_ADMIN, relay_hides=True
+        "sick",
+        State.SICK,
+        Bars.ALL,
+        Bars.ALL,
+        Ends.BY_AN_ADMIN,
+        relay_hides=True,
+        gets_taint_rule=True,
     ),
     Reason.CORDONED: Meaning(
         "cordoned",
@@ -111,6 +120,7 @@ MEANINGS = {
         requests=Bars.ALL,
         ends=Ends.BY_AN_ADMIN,
         relay_hides=True,
+        gets_taint_rule=True,
         closes_node=True,
         is_restriction=True,
     ),
@@ -157,6 +167,7 @@ MEANINGS = {
         requests=Bars.UNLESS_TIME_SLICED,
         ends=Ends.PERHAPS_NEVER,
         relay_hides=True,
+        gets_taint_rule=True,
     ),
     Reason.MAYBE_OUTSIDE_USE: Meaning(
         "busy outside Kubernetes, or still shows the load of a pod that has just ended",
@@ -172,6 +183,14 @@ MEANINGS = {
         requests=Bars.ALL,
         ends=Ends.BY_ITSELF,
         closes_node=True,
+    ),
+    Reason.TAINTED: Meaning(
+        "tainted",
+        State.TAINTED,
+        pins=Bars.ALL,
+        requests=Bars.ALL,
+        ends=Ends.PERHAPS_NEVER,
+        is_restriction=True,
     ),
 }
 
@@ -208,6 +227,7 @@ def reasons_for(
         Reason.OUTSIDE_USE: outside_use,
         Reason.MAYBE_OUTSIDE_USE: maybe_outside_use,
         Reason.HIDDEN: hidden,
+        Reason.TAINTED: bool(device.taints and device.others_taints),
     }
     return _shared(tuple(filter(applies.__getitem__, applies)))
 

@@ -56,6 +56,7 @@ class Demand(Struct, frozen=True, gc=False):
     pins_by_plugin: bool = False
     # The webhook has found that it can have a card for each GPU that it requests.
     separate_cards: bool = False
+    claimed: Amounts = ()  # the limits that the webhook has turned into resource claims
 
     @property
     def devices(self) -> int:

@@ -37,6 +37,9 @@ CLAIMS_LABEL = "gpupin.io/claims"
 MANAGED_RESOURCE = "gpupin.io/managed"
 SCHEDULER_NAME = "gpupin"
 
+# On DRA devices, by a DeviceTaintRule. Its value is the reason.
+DEVICE_TAINT = "gpupin.io/unavailable"
+
 # On namespaces.
 MODE = "gpupin.io/mode"
 MODE_OFF = "off"
@@ -66,6 +69,8 @@ GPU_TAINT = "nvidia.com/gpu"
 DRA_DRIVER = "gpu.nvidia.com"
 DRA_GPU_CLASS = "gpu.nvidia.com"
 DRA_MIG_CLASS = "mig.nvidia.com"
+DRA_XID_TAINT = "gpu.nvidia.com/xid"  # its value is the code
+DRA_LOST_TAINT = "gpu.nvidia.com/gpu-lost"
 
 
 def component_labels(component: str) -> dict[str, str]:

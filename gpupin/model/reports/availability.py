@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from gpupin.model.cluster import dra
 from gpupin.model.cluster.card_models import is_model, lookalikes
 from gpupin.model.cluster.devices import Kind
 from gpupin.model.cluster.selector_annotations import EXCLUDE, KIND, MODEL
@@ -51,6 +52,7 @@ class ModelRoom(Room):
 
 
 class ResourceRoom(Room):
+    limit: str  # the name that a pod sets in its limits; under DRA it differs from the resource's
     models: dict[str, ModelRoom]
     any_model_only: int  # free on mixed nodes where the kubelet chooses, and so under no model
 
@@ -88,7 +90,9 @@ def _resource(rows: Sequence[NodeRow], prometheus_problem: str | None) -> Resour
     every = [_Part.of(row, row) for row in rows]
     # Without `gpupin.io/kind`, a pod could get another kind, or be made to wait for whole GPUs.
     named_as = {row.kind for row in rows if not keys.names_its_kind(row.resource)}
-    needs_kind = bool(named_as - {Kind.WHOLE})
+    # A limit with a selector goes to DRA nodes even where others have the device plugin.
+    limit = dra.limit_for(rows[0].resource)
+    needs_kind = bool(named_as - {Kind.WHOLE}) or limit != rows[0].resource
     whole = _room(every, {}, {}, needs_kind, prometheus_problem)
     models = {
         name: _model(name, by_model, needs_kind, prometheus_problem) for name in sorted(by_model)
@@ -96,6 +100,7 @@ def _resource(rows: Sequence[NodeRow], prometheus_problem: str | None) -> Resour
     mixed = (row for row in rows if len(row.models) > 1 and not row.unavailable)
     return ResourceRoom(
         **asdict(whole),
+        limit=limit,
         models=models,
         any_model_only=sum(
             row.free for row in mixed if not any(m.free for m in row.models.values())

@@ -59,6 +59,7 @@ class GpuRow(Row):
     lends: bool  # that reservation does
     borrowed: bool  # a holder has borrowed it
     held_since: float | None  # for a pod in the line, which gets it once it is free
+    taints: list[str]  # under DRA: those that keep claims off it
 
 
 def gpu_rows(view: View) -> Iterator[GpuRow]:
@@ -105,6 +106,7 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
             p.borrows_from_line or (reserved and reserved.has_lent_to(p)) for p in each.holders
         ),
         held_since=state.line.hold.since if state.line and status.is_held else None,
+        taints=[taint.name for taint in device.taints],
     )
 
 

@@ -49,8 +49,26 @@ class JobRow(Row):
 def gpu_pods(view: View) -> list[Pod]:
     pods = view.ledger.pods()
     # A claim or a resource under nvidia.com/ may be for anything, a network card too.
-    found = [p for p in pods if p.demand.pins or _gpus_in(view, p.demand.limits) or _held(view, p)]
+    found = [
+        pod
+        for pod in pods
+        if pod.demand.pins
+        or _gpus_in(view, pod.demand.limits)
+        or _claimed(view, pod)
+        or _held(view, pod)
+    ]
     return list({pod.uid: pod for pod in (*suspected_pods(view), *found)}.values())
+
+
+def asked_for(view: View, pod: Pod) -> dict[str, int]:
+    """By the name of each limit as its author wrote it, or by device class."""
+    return dict(pod.demand.requested) | _claimed(view, pod)
+
+
+def _claimed(view: View, pod: Pod) -> dict[str, int]:
+    """The claims that the webhook has made of limits, or else the pod's own while they wait."""
+    has_own = pod.claims and not (pod.demand.claimed or pod.demand.pins)
+    return dict(view.ledger.awaited_devices(pod) if has_own else pod.demand.claimed)
 
 
 def suspected_pods(view: View) -> list[Pod]:
@@ -102,7 +120,8 @@ def _held(view: View, pod: Pod) -> Shares:
 
 def _row(view: View, pod: Pod) -> JobRow:
     demand, devices = pod.demand, _held(view, pod)
-    gpus = max(len(devices), len(demand.pins) + _gpus_in(view, demand.requested))
+    by_count = _gpus_in(view, demand.requested) + sum(_claimed(view, pod).values())
+    gpus = max(len(devices), len(demand.pins) + by_count)
     series = {device.series for device in devices}
     readings = [r for key in series if (r := view.readings(pod.node or "").get(key))]
     memory = [r.memory_mib for r in readings if r.memory_mib is not None]
@@ -120,7 +139,7 @@ def _row(view: View, pod: Pod) -> JobRow:
         node=pod.node,
         holds=_holds(pod) if gpus else None,
         gpus=gpus,
-        resources=dict(demand.requested),
+        resources=asked_for(view, pod),
         devices=list(dict.fromkeys([*demand.pins, *(device.uuid for device in devices)])),
         percent=_mean([r.percent for r in readings]),
         memory_used_mib=sum(memory) if memory else None,

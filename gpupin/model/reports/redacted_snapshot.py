@@ -84,7 +84,7 @@ def objects_of(ledger: Ledger, aliases: Mapping[str, str], now: float) -> Object
         [_with_namespaces(node, aliases) for node in plain],
         {node.name: node.topology.scores for node in nodes if node.topology},
         [_without_names(pod, now) for pod in ledger.pods()],
-        list(ledger.claims().values()),
+        [claim for claim in ledger.claims().values() if claim.devices],
         reservations=[_with_owners(each, aliases) for each in list(reservations.by_name.values())],
         borrowing_namespaces=sorted(_renamed(reservations.borrowing_namespaces, aliases)),
     )

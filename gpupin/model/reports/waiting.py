@@ -9,11 +9,10 @@ from gpupin.model.allocate import refusals
 from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.allocate.without_extender import allocate_as_its_scheduler_will
-from gpupin.model.cluster import dra
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reasons import Reason
 from gpupin.model.formats.plans import RECLAIM_REASONS, EvictionReason
-from gpupin.model.reports.jobs import gpu_pods
+from gpupin.model.reports.jobs import asked_for, gpu_pods
 from gpupin.model.reports.line import PlaceInLine, place_in_the_line
 from gpupin.model.reports.view import Row, View
 from gpupin.model.state.node_state import NodeState
@@ -29,6 +28,7 @@ class Wait(StrEnum):
     NODE_UNAVAILABLE = "node-unavailable"
     NOT_TRIED = "not-tried"
     NOT_THE_GPUS = "not-the-gpus"
+    CLAIM = "claim"
 
 
 class WaitReason(Row):
@@ -72,7 +72,7 @@ def waiting_rows(view: View) -> Iterator[WaitingRow]:
             scheduler_message=pod.scheduler_message if visible else None,
             since=pod.created_at if isfinite(pod.created_at) else None,
             priority=pod.priority,
-            resources=dict(pod.demand.requested),
+            resources=asked_for(view, pod),
             pins=list(pod.demand.pins),
             holders=[each.ref if view.may_see(each.namespace) else None for each in holders],
             selector=[rules.get(key, key) for key in selector.annotations],
@@ -127,7 +127,7 @@ def _answers(pod: Pod, states: Iterable[NodeState]) -> Counter[NodeAnswer]:
         if isinstance(outcome, Refusal):
             if outcome.code is not Code.NO_SUCH_RESOURCE:
                 answers[outcome] += 1
-        elif not outcome.left_to_scheduler or dra.has_only_claimable_devices(state.node):
+        else:
             answers[state.node.unavailable] += 1
     return answers
 
@@ -144,6 +144,18 @@ def _reason_of_its_own(view: View, pod: Pod) -> WaitReason | None:
         cause = refusal.cause if view.may_see(pod.namespace) else "no room in its quota"
         return WaitReason(
             code=refusal.code, cause=f"Its namespace has {cause}.", remedy=refusal.remedy
+        )
+    if "" in pod.claims:
+        return WaitReason(
+            code=Wait.CLAIM,
+            cause="Its ResourceClaim has not been created yet.",
+            remedy="If that lasts, a quota on the device class may be full: kubectl describe pod",
+        )
+    if not (pod.demand.devices or pod.demand.claimed) and view.ledger.awaited_devices(pod):
+        return WaitReason(
+            code=Wait.CLAIM,
+            cause="The scheduler has not found devices for its ResourceClaim yet.",
+            remedy="Compare the claim's selectors with what is free: gpupin free",
         )
     if plan := view.ledger.plans().plans.get(pod.uid):
         whose = "of lower priority" if plan.reason == EvictionReason.PRIORITY else "on its GPUs"
@@ -164,7 +176,7 @@ def _reasons_of_nodes(pod: Pod, answers: Counter[NodeAnswer]) -> list[WaitReason
     if pins := pod.demand.pins:
         missing, refusal = pins[0], refusals.no_such_device(pins[0])
     else:
-        missing = " and ".join(name for name, _ in pod.demand.requested)
+        missing = " and ".join(name for name, _ in (*pod.demand.requested, *pod.demand.claimed))
         refusal = refusals.no_such_resource(missing)
     return [WaitReason(code=refusal.code, cause=f"No node has {missing}.", remedy=refusal.remedy)]
 

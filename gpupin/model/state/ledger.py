@@ -120,6 +120,11 @@ class Ledger:
 
     # Questions about pods.
 
+    def awaited_devices(self, pod: Pod) -> Counter[str]:
+        """What the pod's claims that have no devices yet ask of each device class."""
+        claims = (self._claims.waiting.get(f"{pod.namespace}/{name}") for name in pod.claims)
+        return sum((Counter(dict(claim.wanted)) for claim in claims if claim), Counter())
+
     def pod(self, uid: str) -> Pod | None:
         return self._placed.get(uid) or self._pending.get(uid)
 
@@ -299,7 +304,7 @@ class Ledger:
         self._suspects[suspect.pod.uid] = suspect
 
     def put_claim(self, uid: str, claim: Claim | None, now: float) -> None:
-        """Pass None for a claim that is gone, or no longer allocated."""
+        """Pass None for a claim that is gone, or does not concern NVIDIA's devices."""
         with self.lock:
             for name in self._claims.replace(uid, claim):
                 facts, node = self._facts[name], self.directory.nodes[name]

@@ -14,10 +14,10 @@ def demands_on(facts: NodeFacts, scope: Scope) -> Iterator[tuple[str, Demand]]:
     for pod in facts.pods.values():
         if covers(scope, pod.traits):
             yield pod.namespace, pod.demand
-    # A selector's limits that have become DRA claims are gone, so its devices count as pins do.
+    # Limits that have become DRA claims are gone, so their devices count as pins do.
     for uuid, users in facts.claimed.items():
         for pod in facts.pods_with(users):
-            if pod.demand.selector.annotations and covers(scope, pod.traits):
+            if pod.demand.claimed and covers(scope, pod.traits):
                 yield pod.namespace, Demand(pins=(uuid,))
 
 

@@ -1,7 +1,7 @@
-"""The resource claims that stand in for the GPU limits of a pod with a selector.
+"""The resource claims that stand in for a pod's GPU limits.
 
 The webhook names them in the pod, and the claim controller makes their templates. Both work them
-out here, from the pod's selector and its record of the limits.
+out here, from the pod's selector, if it has one, and its record of the limits.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from gpupin.model.cluster.dra import can_claim_resource
+from gpupin.model.cluster.dra import can_claim_resource, device_class_of
 from gpupin.model.cluster.requests import ContainerGpus
 from gpupin.model.cluster.selectors import Rule
 from gpupin.model.formats import keys
@@ -44,10 +44,9 @@ class Template(NamedTuple):
 
     def claim_spec(self) -> Json:
         expressions = list(map(cel.rule_expression, self.rules))
-        if self.resource == keys.GPU_RESOURCE:
-            return dra.request_spec(keys.DRA_GPU_CLASS, expressions, self.amount)
-        expressions.append(cel.profile_expression(self.resource))
-        return dra.request_spec(keys.DRA_MIG_CLASS, expressions, self.amount)
+        if self.resource != keys.GPU_RESOURCE:
+            expressions.append(cel.profile_expression(self.resource))
+        return dra.request_spec(device_class_of(self.resource), expressions, self.amount)
 
 
 class RequestClaim(NamedTuple):

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from gpupin.errors import GpupinError
 from gpupin.model.cluster.devices import Device, series_key
-from gpupin.model.cluster.nodes import CordonNote, Node, Offer, Recovery, Taint
+from gpupin.model.cluster.nodes import CordonNote, Node, Offer, Recovery
+from gpupin.model.cluster.taints import Taint
 from gpupin.model.cluster.topology import topology_of
 from gpupin.model.formats import inventory, keys, relay_status, uuids
 from gpupin.model.formats.inventory import Gpu, Inventory

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from gpupin.model.cluster.pods import SERVICE_KINDS, Pod, Size
 from gpupin.model.cluster.quota_scopes import PodTraits
@@ -21,6 +22,7 @@ from gpupin.model.formats import device_list, keys, stored_assignment
 from gpupin.model.formats.effective_request import Role, effective_request
 from gpupin.model.formats.quantities import Quantity, parse_quantity, whole_number
 from gpupin.settings import Strategy
+from gpupin.sources.dra.selector_claims import with_recorded_limits
 from gpupin.sources.kube.meta import Condition, NamespacedObject, Wire, condition
 from gpupin.sources.objects.environment import EnvFrom, EnvVar, ListReader, import_prefixes
 from gpupin.sources.objects.selection import REQUIRED
@@ -132,6 +134,7 @@ class Status(Wire):
     container_statuses: list[ContainerStatus] | None = None
     nominated_node_name: str | None = None
     conditions: list[Condition] | None = None
+    resource_claim_statuses: list[PodClaim] | None = None
 
     @property
     def running_since(self) -> float | None:
@@ -234,6 +237,10 @@ class WirePod(NamespacedObject):
         )
         if demand.pins and self.is_device_plugin:
             return Demand(limits=demand.limits, plugin_devices=demand.pins)
+        if demand.has_claims:
+            as_written = with_recorded_limits(containers, self.annotations)
+            restored = [new for new, old in zip(as_written, containers, strict=True) if new != old]
+            return replace(demand, claimed=demand_of(restored, shared=False).requested)
         return demand
 
     def has_limit(self, resource: str) -> bool:
@@ -284,6 +291,7 @@ class WirePod(NamespacedObject):
             running_since=status.running_since if status else None,
             job=self._job(),
             user=self._user(user_labels),
+            claims=self._claim_names() if waits and spec.resource_claims else (),
         )
 
     @property
@@ -316,6 +324,12 @@ class WirePod(NamespacedObject):
             affinity = (self.spec.affinity or {}).get(kind) or {}
             preferred = (each.get("podAffinityTerm") for each in affinity.get(PREFERRED) or ())
             yield from filter(None, (*(affinity.get(REQUIRED) or ()), *preferred))
+
+    def _claim_names(self) -> tuple[str, ...]:
+        statuses = self.status.resource_claim_statuses if self.status else None
+        made = {each.name: each.resource_claim_name for each in statuses or ()}
+        entries = self.spec.resource_claims or ()
+        return tuple(each.resource_claim_name or made.get(each.name) or "" for each in entries)
 
     def _strategy(self) -> Strategy | None:
         strategy = STRATEGIES.get(self.annotations.get(keys.STRATEGY, ""))

@@ -13,6 +13,7 @@ from gpupin.sources.kube.watch import Table
 
 QUOTAS = "/api/v1/resourcequotas"
 REQUESTS = "requests."  # the only form in which Kubernetes limits an extended resource
+DEVICE_CLASS_QUOTA = ".deviceclass.resource.k8s.io/devices"  # after the name of the class
 
 
 class ScopeSelector(Wire):
@@ -40,13 +41,18 @@ class WireQuota(NamespacedObject):
             for key, amount in (self.spec.hard or {}).items()
             if key.startswith(REQUESTS) and "/" in key
         }
-        return Quota(self.metadata.namespace, self.metadata.name, hard, self.scope)
+        classes = tuple(
+            key.removesuffix(DEVICE_CLASS_QUOTA)
+            for key in self.spec.hard or ()
+            if key.endswith(DEVICE_CLASS_QUOTA) and not self.scope  # no scope takes in a claim
+        )
+        return Quota(self.metadata.namespace, self.metadata.name, hard, self.scope, classes)
 
 
 def table(quotas: Quotas, path: str = QUOTAS) -> Table[WireQuota]:
     def put(found: WireQuota) -> None:
         quota = found.to_model()
-        if quota.hard:
+        if quota.hard or quota.device_classes:
             quotas.put(found.key, quota)
         else:
             quotas.drop(found.key)

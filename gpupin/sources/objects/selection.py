@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Iterable, Mapping
 
-from gpupin.model.cluster.nodes import Node, Taint
+from gpupin.model.cluster.nodes import Node
+from gpupin.model.cluster.taints import Taint
 from gpupin.sources.kube.client import Json
 from gpupin.text import printable
 

@@ -21,29 +21,35 @@ def allocations(facts: NodeFacts, resource: Resource) -> dict[str, DeviceAllocat
 
 
 class Claims:
-    """The cluster's allocated claims. A claim names no node, so they are found by device."""
+    """The cluster's claims. A claim names no node, so they are found by device."""
 
     def __init__(self) -> None:
         self.by_uid: dict[str, Claim] = {}
-        self._claim_of: dict[str, Claim] = {}  # by `pool/device`
-        self._node_of: dict[str, str] = {}  # likewise
+        self.waiting: dict[str, Claim] = {}  # by `namespace/name`
+        # By `pool/device`, and then by UID: claims can share a device by its capacity.
+        self._claims_on: dict[str, dict[str, Claim]] = {}
+        self._node_of: dict[str, str] = {}  # by `pool/device`
 
     def replace(self, uid: str, claim: Claim | None) -> set[str]:
         """Add, change or remove a claim. Returns the nodes that this concerns."""
         old = self.by_uid.get(uid)
         if claim == old:
             return set()
-        touched: list[str] = []
         if old:
             del self.by_uid[uid]
-            touched += old.devices
-            for name in old.devices:
-                if self._claim_of.get(name) is old:
-                    del self._claim_of[name]
+            if self.waiting.get(old.ref) is old:
+                del self.waiting[old.ref]
+            for name in set(old.devices):
+                del self._claims_on[name][uid]
+                if not self._claims_on[name]:
+                    del self._claims_on[name]
         if claim:
             self.by_uid[uid] = claim
-            touched += claim.devices
-            self._claim_of.update(dict.fromkeys(claim.devices, claim))
+            if claim.wanted:
+                self.waiting[claim.ref] = claim
+            for name in claim.devices:
+                self._claims_on.setdefault(name, {})[uid] = claim
+        touched = (name for each in (old, claim) if each for name in each.devices)
         return {self._node_of[name] for name in touched if name in self._node_of}
 
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
@@ -53,8 +59,11 @@ class Claims:
 
     def on(self, node: Node | None) -> Mapping[str, tuple[str, ...]]:
         """The UIDs of the pods that use each of the node's claimed devices, by its UUID."""
-        found = ((uuid, self._claim_of.get(name)) for name, uuid in _claimable(node).items())
-        return {uuid: claim.pods for uuid, claim in found if claim}
+        return {
+            uuid: tuple(dict.fromkeys(pod for claim in claims.values() for pod in claim.pods))
+            for name, uuid in _claimable(node).items()
+            if (claims := self._claims_on.get(name))
+        }
 
 
 def _claimable(node: Node | None) -> dict[str, str]:
