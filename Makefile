@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # These restart gpupin or the control plane. They get a sandbox of their own.
 RESTARTING := $(patsubst %,tests/e2e/test_%.py,dra failover faults operations platforms preemption routings upgrade)
 # These only compute, so they cannot time out, and can make do with the CPU that the others leave.
-RULES := $(addprefix tests/,admission commands eviction extender model reservations waiting relay/test_with_the_ledger.py)
+RULES := $(addprefix tests/,admission commands eviction explain extender model reservations waiting relay/test_with_the_ledger.py)
 PARTS := test-kubelet test-e2e-restarting test-e2e-steady test-rules test-others
 
 .PHONY: test $(PARTS) test-slow test-kubelet-versions lint demo bench constraints

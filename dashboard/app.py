@@ -1,27 +1,28 @@
 """The dashboard's routes."""
 
 import gzip
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
+import msgspec
 from flask import Flask, Response, request
-from msgspec import to_builtins
 from prometheus_client import CollectorRegistry
 
-from dashboard.access import ALL_NAMESPACES, Access, Viewer
+from dashboard import reports
+from dashboard.access import Access, Viewer
+from dashboard.sharing import SharedRows
 from dashboard.state import DashboardState
+from dashboard.usage import usage_for
 from gpupin.background import paced
+from gpupin.explain.refused import as_seen
 from gpupin.model.reports.alerts import alerts
 from gpupin.model.reports.availability import availability
-from gpupin.model.reports.gpus import gpu_rows
-from gpupin.model.reports.jobs import gpu_pods, job_rows
-from gpupin.model.reports.nodes import node_rows
-from gpupin.model.reports.outside_use import outside_use_rows
-from gpupin.model.reports.reservations import reservation_rows
-from gpupin.model.reports.usage import visible_to
+from gpupin.model.reports.nodes import NodeRow, node_rows
 from gpupin.model.reports.view import View
-from gpupin.model.reports.waiting import waiting_rows
 from gpupin.web import base_app, json_response
 
+MAX_NAMED = 5  # namespaces that one request may ask to have reviewed
 SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -32,16 +33,45 @@ SECURITY_HEADERS = {
 def create_app(state: DashboardState, access: Access) -> Flask:
     app = base_app(__name__, CollectorRegistry(), state.feed.loading)
 
+    shared = state.answers.get
+
     def viewer() -> Viewer:
         credentials = request.authorization
         token = credentials.token if credentials and credentials.type == "bearer" else None
-        return access.of(token)
+        found = access.of(token)
+        if token:
+            in_use = shared("namespaces", state.namespaces_in_use)
+            found.review(in_use, request.args.getlist("namespace")[:MAX_NAMED])
+        return found
 
-    def viewers_view() -> View:
-        return replace(state.view(), may_see=viewer().may_see)
+    def viewers_notes(seen_by: Viewer) -> list[str]:
+        return [*state.notes(), *filter(None, [seen_by.note()])]
 
-    def viewers_notes() -> list[str]:
-        return [*state.notes(), *filter(None, [viewer().problem])]
+    def rows(make: Callable[[View], SharedRows[Any]], seen_by: Viewer) -> msgspec.Raw:
+        found = shared(make, lambda: make(state.view()))
+        return found.for_reader(seen_by.may_see, sees_all=seen_by.sees_all)
+
+    def respond(seen_by: Viewer | None, make: Callable[[], dict[str, object]]) -> Response:
+        """All who have no token get the same bytes, and so do all who see all names."""
+        wants_gzip = bool(request.accept_encodings["gzip"])
+
+        def body() -> bytes:
+            text = msgspec.json.encode(make())
+            return gzip.compress(text, compresslevel=1) if wants_gzip else text
+
+        is_personal = seen_by and (seen_by.note() or (seen_by.name and not seen_by.sees_all))
+        key = request.path, wants_gzip, bool(seen_by and seen_by.sees_all)
+        headers = {"Cache-Control": "no-store"} | (
+            {"Content-Encoding": "gzip"} if wants_gzip else {}
+        )
+        data = body() if is_personal else shared(key, body)
+        return Response(data, headers=headers, content_type="application/json")
+
+    def all_node_rows() -> list[NodeRow]:
+        return shared("nodes", lambda: list(paced(node_rows(state.view()))))
+
+    def waiting_rows(view: View) -> SharedRows[Any]:
+        return reports.waiting(view, state.cluster)
 
     @app.get("/")
     def page() -> Response:
@@ -49,64 +79,83 @@ def create_app(state: DashboardState, access: Access) -> Flask:
 
     @app.get("/api/v1/status")
     def status() -> Response:
-        view = state.view()
-        return _report(
-            now=view.now,
-            clusterAt=state.cluster_at,
-            clusterStale=state.is_behind,
-            readingsAt=state.readings_at,
-            readingsStale=view.now - (state.readings_at or 0) > view.ledger.settings.stale_seconds,
-            user=viewer().name,
-            publicNames=access.public_names,
-            notes=viewers_notes(),
+        view, who = state.view(), viewer()
+        response = json_response(
+            {
+                "now": view.now,
+                "clusterAt": state.cluster_at,
+                "clusterStale": state.is_behind,
+                "readingsAt": state.readings_at,
+                "readingsStale": view.now - (state.readings_at or 0)
+                > view.ledger.settings.stale_seconds,
+                "user": who.name,
+                "publicNames": access.public_names,
+                "notes": viewers_notes(who),
+            }
         )
+        response.headers["Cache-Control"] = "no-store"
+        return response
 
     @app.get("/api/v1/availability")
     def free() -> Response:
-        view = state.view()
-        resources = availability(paced(node_rows(view)), view.prometheus_problem)
-        return _report(resources=resources, notes=state.notes())
+        def report() -> dict[str, object]:
+            resources = availability(all_node_rows(), state.view().prometheus_problem)
+            return {"resources": resources, "notes": state.notes()}
+
+        return respond(None, report)
 
     @app.get("/api/v1/nodes")
     def nodes() -> Response:
-        view = state.view()
-        rows = list(paced(node_rows(view)))
-        return _report(nodes=rows, alerts=list(alerts(view.ledger)), notes=state.notes())
+        def report() -> dict[str, object]:
+            problems = list(alerts(state.view().ledger))
+            return {"nodes": all_node_rows(), "alerts": problems, "notes": state.notes()}
+
+        return respond(None, report)
 
     @app.get("/api/v1/gpus")
     def gpus() -> Response:
-        return _report(gpus=list(paced(gpu_rows(viewers_view()))), notes=viewers_notes())
+        who = viewer()
+        return respond(who, lambda: {"gpus": rows(reports.gpus, who), "notes": viewers_notes(who)})
 
     @app.get("/api/v1/jobs")
     def jobs() -> Response:
-        view = viewers_view()
-        if view.may_see(ALL_NAMESPACES):  # the right that it takes to list a node's pods
-            view.processes = state.processes
-        return _report(
-            jobs=list(paced(job_rows(view, gpu_pods(view)))),
-            outsideUse=list(paced(outside_use_rows(view))),
-            notes=viewers_notes() or list(filter(None, [state.waste.problem])),
-        )
+        def report() -> dict[str, object]:
+            return {
+                "jobs": rows(reports.jobs, who),
+                "outsideUse": rows(reports.outside_use, who),
+                "idleKnown": state.knows_idle_jobs,
+                "notes": viewers_notes(who) or list(filter(None, [state.waste.problem])),
+            }
+
+        return respond(who := viewer(), report)
 
     @app.get("/api/v1/waiting")
     def waiting() -> Response:
-        return _report(waiting=list(paced(waiting_rows(viewers_view()))), notes=viewers_notes())
+        def report() -> dict[str, object]:
+            view = replace(state.view(), may_see=who.may_see)
+            return {
+                "waiting": rows(waiting_rows, who),
+                "refused": [as_seen(view, row) for row in state.refused],
+                "notes": viewers_notes(who),
+            }
+
+        return respond(who := viewer(), report)
 
     @app.get("/api/v1/reservations")
     def reservations() -> Response:
-        rows = list(paced(reservation_rows(viewers_view())))
-        return _report(reservations=rows, notes=viewers_notes())
+        def report() -> dict[str, object]:
+            return {"reservations": rows(reports.reservations, who), "notes": viewers_notes(who)}
+
+        return respond(who := viewer(), report)
 
     @app.get("/api/v1/usage")
     def last_weeks_usage() -> Response:
-        if state.usage is None:
-            return _report(usage=[], notes=[state.usage_note])
-        report = visible_to(state.usage, viewer().may_see)
-        return _report(**to_builtins(report))
+        return respond(who := viewer(), lambda: usage_for(state, who))
 
     @app.get("/api/v1/queues")
     def queues() -> Response:
-        return _report(queues=state.queues, notes=list(filter(None, [state.queues_note])))
+        notes = list(filter(None, [state.queues_note]))
+        return respond(None, lambda: {"queues": state.queues, "notes": notes})
 
     @app.after_request
     def secure(response: Response) -> Response:
@@ -114,12 +163,3 @@ def create_app(state: DashboardState, access: Access) -> Flask:
         return response
 
     return app
-
-
-def _report(**body: object) -> Response:
-    response = json_response(body)
-    response.headers["Cache-Control"] = "no-store"
-    if request.accept_encodings["gzip"]:
-        response.set_data(gzip.compress(response.get_data(), compresslevel=1))
-        response.headers["Content-Encoding"] = "gzip"
-    return response

@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model.cluster.quota import Quota
-from gpupin.settings import EvictionSettings, PrometheusSettings
+from gpupin.settings import EvictionSettings, Injection, Pins, PrometheusSettings
 from gpupin.sources.kube.client import Json, Kube
 from gpupin.sources.kube.dashboard import Dashboard
 from gpupin.sources.objects.quotas import quotas_in
@@ -45,6 +45,7 @@ class Installation:
         self.unknown_quotas: set[str] = set()  # the namespaces whose quotas the user may not list
         exempt = self._data.get("EXEMPT_NAMESPACES", " ".join(EXEMPT_BY_DEFAULT))
         self.exempt_namespaces = tuple(exempt.split())
+        self.user_labels = self._data.get("GPUPIN_USER_LABEL", "").split()
         self.exists = bool(self._data)
         if not self.exists and (actual := _namespace_of_chart(kube)) not in (None, self.namespace):
             raise GpupinError(f"gpupin is in namespace {actual}; leave out --install-namespace")
@@ -63,6 +64,11 @@ class Installation:
             if ctx.get_parameter_source(name) is ParameterSource.DEFAULT
         }
         return flags | installed | {"install_namespace": self.namespace}
+
+    def pins_and_injection(self) -> tuple[Pins, Injection | None]:
+        pins, injection = (self._data.get(f"GPUPIN_{name}") for name in ("PINS", "INJECTION"))
+        known = Injection(injection) if injection in set(Injection) else None
+        return Pins.DENY if pins == Pins.DENY else Pins.ALLOW, known
 
     def policy_of(self, namespace: str) -> Namespace:
         if namespace in self.exempt_namespaces:

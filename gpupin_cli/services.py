@@ -87,12 +87,23 @@ def dashboard(kube: Kube, flags: Flags) -> Service:
     from dashboard.commands import add_routes
     from dashboard.state import DashboardState
     from dashboard.usage import add_usage_route
+    from gpupin.explain.cluster import Cluster
+    from gpupin.model.state.ledger import Ledger
+    from gpupin.sources.feed import Feed
+    from gpupin.sources.kube.watch import Watch
 
-    state = DashboardState(kube, _feed(kube, flags), settings(IdleSettings, flags))
+    cluster = Cluster(Ledger(settings(LedgerSettings, flags)))
+    tables = cluster.nodes(), cluster.pods()
+    feed = Feed(kube, cluster.ledger, settings(PrometheusSettings, flags), tables)
+    admission = AdmissionSettings(injection=flags["injection"], pins=flags["pins"])
+    state = DashboardState(kube, feed, cluster, settings(IdleSettings, flags), admission)
     state.start(flags["refresh_seconds"])
-    app = create_app(state, Access(kube, public_names=flags["public_names"]))
-    add_routes(app, kube, state)
-    add_usage_route(app, kube, state.feed.telemetry.dcgm)
+    access = Access(kube, public_names=flags["public_names"])
+    if not access.public_names:
+        Watch(kube, access.bindings.table()).start()
+    app = create_app(state, access)
+    add_routes(app, state)
+    add_usage_route(app, state, access)
     return Service(app, _tls_from_files(flags))
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from gpupin.errors import ApiError, GpupinError, PrometheusError
+from gpupin.explain.cluster import Cluster
 from gpupin.model.reports import redacted_snapshot
 from gpupin.model.reports.view import View
 from gpupin.model.state.ledger import Ledger
@@ -39,12 +40,14 @@ PORT_FORWARD = "; from outside the cluster, port-forward it and pass --prometheu
 
 
 class Snapshot:
-    def __init__(self, flags: Flags, *, with_labels: bool = False) -> None:
+    def __init__(self, flags: Flags, *, in_full: bool = False) -> None:
+        """`in_full` also reads what the scheduler's own filters go by, into `cluster`."""
         self.kube = kube = Kube(flags["kubeconfig"], flags["context"])
         self.namespace: str = flags["namespace"] or kube.namespace
         self.installation = Installation(kube, flags["install_namespace"])
         self.flags = self.installation.with_installed_defaults(flags)
         self.ledger = ledger = Ledger(settings(LedgerSettings, self.flags))
+        self.cluster = Cluster(ledger)
         self.telemetry = Telemetry(ledger, settings(PrometheusSettings, self.flags))
         self.notes: list[str] = []
         self.dashboard_problem: str | None = None  # once a call to it has failed
@@ -52,10 +55,12 @@ class Snapshot:
         self._has_installed_url = self.flags["prometheus_url"] != flags["prometheus_url"]
         self._readings: redacted_snapshot.Readings | None = None
 
-        self.may_list_nodes = self._load(tables.nodes(ledger.directory, with_labels=with_labels))
+        self.may_list_nodes = self._load(
+            self.cluster.nodes() if in_full else tables.nodes(ledger.directory)
+        )
         if not self.may_list_nodes:
             self._take_nodes_from_dashboard()
-        self.may_list_pods = self._load(tables.pods(ledger))
+        self.may_list_pods = self._load(self.cluster.pods() if in_full else tables.pods(ledger))
         if not self.may_list_pods:
             self._take_pods_from_dashboard()
         self._load_claims()
@@ -81,6 +86,13 @@ class Snapshot:
     @property
     def has_dashboards_readings(self) -> bool:
         return self._readings is not None
+
+    def prometheus_retention(self) -> float | None:
+        """In seconds, where Prometheus says."""
+        if self._readings:
+            return self._readings.retention_seconds
+        dcgm = None if self.telemetry.problem else self.telemetry.dcgm
+        return dcgm.prometheus.retention_seconds() if dcgm else None
 
     def dashboard_answers(self) -> bool:
         return bool(self._readings or self._ask_dashboard(READINGS, redacted_snapshot.Readings))
@@ -131,7 +143,7 @@ class Snapshot:
             self.notes.append("; ".join(filter(None, [note, self.dashboard_problem])))
 
     def _take_pods_from_dashboard(self) -> None:
-        own = self._load(tables.pods(self.ledger, pods_in(self.namespace)))
+        own = self._load(self.cluster.pods(pods_in(self.namespace)))
         if self._objects:
             redacted_snapshot.put_other_pods(self.ledger, self._objects)
         else:
@@ -143,8 +155,8 @@ class Snapshot:
     def _load_claims(self) -> None:
         directory = self.ledger.directory
         has_dra = self._load(tables.slices(directory)) and directory.slices
+        self._load(tables.device_classes(directory))
         if has_dra:
-            self._load(tables.device_classes(directory))
             any(map(self._load, taint_rules.tables(directory)))  # the first version that is served
         if (has_dra or not self.may_list_nodes) and not self._load(tables.claims(self.ledger)):
             for claim in self._objects.claims if self._objects else ():
@@ -183,6 +195,7 @@ class Snapshot:
             telemetry.refresh()
         now = self._readings.now if self._readings else time.time()
         self.view = View(self.ledger, now, telemetry.problem, may_see=redacted_snapshot.is_named)
+        self.view.pins, self.view.injection = self.installation.pins_and_injection()
         self.notes += telemetry.warnings
         if problem := telemetry.problem:
             self.notes.append(problem if self._readings else self.with_advice(problem))

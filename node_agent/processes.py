@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import pynvml
@@ -18,6 +19,8 @@ from gpupin.sources.objects.pods import pods_in
 from node_agent.memory import processes_on
 from node_agent.nvml import devices_of, session, uuid_of
 
+PROC = Path("/proc")
+
 
 def read_processes() -> Processes:
     """A device that has none, or cannot be read, is left out."""
@@ -29,7 +32,9 @@ def read_processes() -> Processes:
                 for device in devices_of(gpu):
                     # The lowest, so that the list stays the same while they run.
                     if pids := sorted(processes_on(device) or ())[:MAX_PER_DEVICE]:
-                        found[uuid_of(device)] = [Process(pid, _name(pid)) for pid in pids]
+                        found[uuid_of(device)] = [
+                            Process(pid, _name(pid), _user(pid)) for pid in pids
+                        ]
     return found
 
 
@@ -39,6 +44,20 @@ def _name(pid: int) -> str | None:
         return str(pynvml.nvmlSystemGetProcessName(pid))[-MAX_NAME_CHARACTERS:] or None
     except (pynvml.NVMLError, UnicodeError):
         return None
+
+
+def _user(pid: int) -> str | None:
+    """By the node's own passwd file, which has no names that come from LDAP or the like."""
+    try:
+        status = (PROC / str(pid) / "status").read_text(errors="replace")
+    except OSError:
+        return None
+    uid = status.partition("\nUid:")[2].split()[0]
+    with suppress(OSError):
+        for line in (PROC / "1/root/etc/passwd").read_text(errors="replace").splitlines():
+            if line.split(":")[2:3] == [uid]:
+                return line.partition(":")[0][:MAX_NAME_CHARACTERS]
+    return uid
 
 
 class ProcessReporter:

@@ -21,7 +21,6 @@ QUICK = {
     "maxLagSeconds": 2,
     "staleSeconds": 8,
     "idleSeconds": 5,
-    "reclaim": {"noticeSeconds": 3},
     "agent": {"intervalSeconds": 1},
     "webhook": {"drainSeconds": 1},
     "scheduler": {

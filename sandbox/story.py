@@ -41,7 +41,8 @@ VALUES = {"webhook": {"replicas": 1}, "scheduler": {"replicas": 1}}
 def play(say: Say, *, keep: bool) -> None:
     with Sandbox([ONE, TWO, THREE], say) as sandbox:
         say("Installing the Helm chart, with three simulated GPU nodes and one without GPUs")
-        sandbox.release.install(VALUES | {"dashboard": {"enabled": keep, "publicNames": True}})
+        dashboard = {"enabled": keep, "publicNames": True}
+        sandbox.release.install(VALUES | {"dashboard": dashboard, "reclaim": {"noticeSeconds": 3}})
         sandbox.prometheus.wait_for_samples()
         story = Story(sandbox, say)
         story.tell()

@@ -7,11 +7,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from gpupin.explain.cluster import Cluster, Constraints, FullPod
 from gpupin.model.allocate.booking import allocate_on, book
 from gpupin.model.allocate.free_count import free_count
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.devices import series_key
 from gpupin.model.cluster.readings import Reading
+from gpupin.model.cluster.resource_names import is_default_gpu_name
 from gpupin.model.formats import keys
 from gpupin.model.formats.inventory import Inventory
 from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
@@ -28,6 +30,7 @@ from scheduler_ext.filter.placement import Placement
 
 GPU = keys.GPU_RESOURCE
 SHARED = {keys.SHARE: "true"}
+GPU_TOLERATION = {"key": keys.GPU_TAINT, "operator": "Exists"}
 ROOT = Path(__file__).parents[1]
 
 
@@ -52,7 +55,10 @@ def node_manifest(machine, *, agent=True, annotations=None, labels=None, offers=
     if offers is not None:  # the capacity of each resource, or that and its allocatable
         pairs = {name: n if isinstance(n, tuple) else (n, n) for name, n in offers.items()}
         for position, field in enumerate(("capacity", "allocatable")):
-            manifest["status"][field] = {name: str(pair[position]) for name, pair in pairs.items()}
+            others = {k: v for k, v in manifest["status"][field].items() if "/" not in k}
+            manifest["status"][field] = others | {
+                name: str(pair[position]) for name, pair in pairs.items()
+            }
     if agent:
         inventory = Inventory(gpus=tuple(machine.gpus))
         metadata["labels"] |= {keys.UUID_LABEL + uuid: "true" for uuid in inventory.uuids()}
@@ -116,6 +122,10 @@ def with_claims_for(amount, selector=None, resource=GPU):
     }
 
 
+def constraints_of(**fields):
+    return Constraints.of(msgspec.convert(pod(**fields), FullPod), is_default_gpu_name)
+
+
 class World:
     """A ledger and an extender's decisions, on a simulated clock."""
 
@@ -123,13 +133,14 @@ class World:
         self.now = 1000.0
         self.ledger = Ledger(LedgerSettings(**settings))
         self.placement = Placement(self.ledger, placement or PlacementSettings())
+        self.cluster = Cluster(self.ledger)
         self.machines = {}
         for machine in machines:
             self.add(machine)
 
     def add(self, machine, **options):
         self.machines[machine.name] = machine
-        self.ledger.directory.put_node(node_of(machine, **options))
+        self.cluster.nodes().put(msgspec.convert(node_manifest(machine, **options), WireNode))
         if machine.uses_dra:
             self.ledger.directory.put_slice(slice_of(machine))
 
@@ -145,9 +156,17 @@ class World:
         return to_model(msgspec.convert(manifest, WirePod), self.ledger)
 
     def pend(self, name, **fields):
+        fields = {"tolerations": [GPU_TOLERATION]} | fields
         waiting = self.pod(name, **fields)
         self.ledger.put_pod(waiting)
+        self.tell_cluster(waiting, **fields)
         return waiting
+
+    def tell_cluster(self, model, namespace=None, uid=None, **fields):
+        """What explanations need of a pod, beside what the ledger has."""
+        manifest = pod(model.name, **fields)
+        manifest["metadata"]["uid"], manifest["spec"]["nodeName"] = model.uid, model.node
+        self.cluster.put_pod(msgspec.convert(manifest, FullPod))
 
     def run(self, name, node, **fields):
         self.wait(1)

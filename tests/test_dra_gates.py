@@ -92,7 +92,7 @@ def test_eight_pins_and_eight_plain_pods_get_eight_gpus_that_come_free_at_once(c
     assert not any("resourceClaims" in each["spec"] for each in created[8:])
     for each in created:
         team.wait_until_waiting(each["metadata"]["name"], "cannot allocate all claims")
-    team.finish("all")
+    team.delete("all")
     wait_for("eight pods to run", lambda: len(team.running()) >= 8)
     assert held(cluster) == sorted(NODE.uuids)
 

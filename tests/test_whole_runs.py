@@ -75,7 +75,9 @@ def test_it_tells_the_story_stays_up_for_the_examples_and_stops_at_ctrl_c(tmp_pa
                 "big runs on gpu-4",
             ):
                 assert outcome in transcript
-            on_the_shared_node = re.findall(r"runs on gpu-4, with (\S+)", transcript)
+            on_the_shared_node = re.findall(
+                r"(?:pinned|any-\d) runs on gpu-4, with (\S+)", transcript
+            )
             assert sorted(on_the_shared_node) == sorted(story.FOUR.uuids)
             kubectl = (
                 programs() / "kubectl",

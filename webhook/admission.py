@@ -18,16 +18,13 @@ from gpupin.model.cluster.pods import Pod, new_pod
 from gpupin.model.cluster.quota import Quota
 from gpupin.model.cluster.requests import ContainerGpus, Demand
 from gpupin.model.formats import keys
+from gpupin.model.formats.keys import DEFAULT_SCHEDULER
 from gpupin.settings import AdmissionSettings, Injection, Pins, Routing
 from gpupin.sources.kube.client import Json
 from gpupin.sources.objects.pods import WirePod
 from gpupin.sources.objects.selection import is_tolerated, ruled_out_by
 from gpupin.text import quoted
 from webhook.spelling import namespace_typos
-
-DEFAULT_SCHEDULER = "default-scheduler"
-# These pass, as when a node is cordoned or not ready.
-NODE_STATE_TAINTS = "node.kubernetes.io/"
 
 
 class Mode(StrEnum):
@@ -206,7 +203,7 @@ class Admission:
     def may_use(self, node: Node, *more_tolerations: Json) -> bool:
         """Whether its selectors and tolerations let the pod onto the node, now or later."""
         tolerations = [*(self.spec.get("tolerations") or ()), *more_tolerations]
-        lasting = (each for each in node.taints if not each.key.startswith(NODE_STATE_TAINTS))
+        lasting = (each for each in node.taints if each.lasts)
         is_let_in = all(is_tolerated(taint, tolerations) for taint in lasting)
         return is_let_in and not ruled_out_by(self.spec, node)
 

@@ -9,16 +9,18 @@ export function address() {
     q: params.get("q") ?? "",
     open: params.getAll("open"),
     closed: params.getAll("closed"), // rows that the search would open
+    sort: params.get("sort"), // a heading, after a minus for the largest first
     rows: Math.max(PAGE_SIZE, Number(params.get("rows")) || 0),
   };
 }
 
-export function linkTo({ view, q, open = [], closed = [], rows }) {
+export function linkTo({ view, q, open = [], closed = [], sort, rows }) {
   const pairs = [
     ["view", view],
     ["q", q],
     ...open.map((name) => ["open", name]),
     ...closed.map((name) => ["closed", name]),
+    ["sort", sort],
     ["rows", rows > PAGE_SIZE && rows],
   ];
   return `?${new URLSearchParams(pairs.filter(([, value]) => value))}`;

@@ -2,8 +2,10 @@
 
 const REPORTS = ["availability", "nodes", "gpus", "jobs", "waiting", "queues", "usage", "reservations"];
 const TIMEOUT_SECONDS = 30;
+const MAX_NAMED = 5;
 
 let whySignedOut = null;
+let named = [];
 
 export const hasToken = () => Boolean(sessionStorage.getItem("token"));
 
@@ -24,9 +26,18 @@ export async function fetchReports() {
   return { status, whySignedOut, ...Object.fromEntries(others) };
 }
 
+// In a large cluster gpupin asks Kubernetes only about the namespaces that are likely to be the
+// reader's. A search for NAMESPACE/ adds that one, for as long as the tab is open.
+export function nameNamespace(name) {
+  const isNew = hasToken() && !named.includes(name);
+  if (isNew) named = [name, ...named].slice(0, MAX_NAMED);
+  return isNew;
+}
+
 async function report(name) {
   const token = sessionStorage.getItem("token");
-  const response = await fetch(`api/v1/${name}`, {
+  const query = token && named.length ? `?${new URLSearchParams(named.map((each) => ["namespace", each]))}` : "";
+  const response = await fetch(`api/v1/${name}${query}`, {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     signal: AbortSignal.timeout(TIMEOUT_SECONDS * 1000),
   }).catch((error) => {

@@ -1,25 +1,35 @@
 // Joins the reports into the lists that the views show.
 
-const byName = new Intl.Collator("en", { numeric: true }).compare;
+import { byName } from "./words.js";
 
 export function clusterOf(reports) {
-  const jobs = reports.jobs.jobs.filter((job) => job.node);
+  const { gpus } = reports.gpus;
+  const modelOf = new Map([...gpus.map((gpu) => [gpu.uuid, gpu.model]), ...reports.nodes.nodes.map((row) => [row.name, row.model])]);
+  const modelsOf = (job) => [...new Set((job.devices.length ? job.devices : [job.node]).map((key) => modelOf.get(key)))];
+  const jobs = reports.jobs.jobs.filter((job) => job.node).map((job) => ({ ...job, models: modelsOf(job) }));
   return {
     now: reports.status.now,
     kinds: Object.entries(reports.availability.resources).flatMap(kindsOf),
-    nodes: nodesOf(reports.nodes.nodes, reports.gpus.gpus, jobs),
+    nodes: nodesOf(reports.nodes.nodes, gpus, jobs),
     jobs: jobs.filter((job) => job.gpus),
     waiting: reports.waiting.waiting,
+    refused: reports.waiting.refused ?? [],
     queues: reports.queues.queues,
     reservations: reports.reservations.reservations.filter((each) => each.phase !== "Ended"),
     idle: jobs.filter((job) => job.idle).sort((a, b) => b.wastedGpuHours - a.wastedGpuHours),
     outsideUse: reports.jobs.outsideUse,
     suspects: jobs.filter((job) => job.suspect),
-    usage: reports.usage.usage,
+    knowsIdle: reports.jobs.idleKnown ?? true,
+    usage: byWaste(reports.usage.usage),
+    usageByUser: byWaste(reports.usage.byUser ?? []),
+    usageByModel: byWaste(reports.usage.byModel ?? []),
+    knowsUsage: reports.usage.known ?? true,
     queueNotes: reports.queues.notes,
     usageNotes: reports.usage.notes,
   };
 }
+
+const byWaste = (rows) => rows.toSorted((a, b) => b.idleHours - a.idleHours);
 
 // What a pod can ask for: the same lines as in `gpupin free`.
 // In an upgrade, an older server may answer without `kinds`.

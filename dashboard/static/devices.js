@@ -2,7 +2,7 @@
 
 import { el } from "./dom.js";
 import { pinning } from "./manifests.js";
-import { badge, copyButton, hiddenName, small, table } from "./parts.js";
+import { badge, copyButton, figure, hiddenName, small, table } from "./parts.js";
 import { gib, percent, shortUuid, statusOf, time } from "./words.js";
 
 export function deviceTable(node, marked) {
@@ -13,12 +13,14 @@ export function deviceTable(node, marked) {
     UUID: (gpu) => el("code.uuid", gpu.uuid),
     State: state,
     Holder: (gpu) => (gpu.holders.length ? gpu.holders.map((name) => el("p", name ?? hiddenName())) : "–"),
-    Use: (gpu) => percent(gpu.percent),
-    Memory: (gpu) => [gib(gpu.memoryUsedMiB), gpu.memoryMiB && el("span.quiet", ` of ${gib(gpu.memoryMiB)}`)],
+    Use: figure("percent", percent),
+    Memory: [memory, (gpu) => gpu.memoryUsedMiB],
     "NVLink to": gpus.some((gpu) => gpu.nvlinkTo.length) && ((gpu) => links(gpu, cards.length)),
-    Copy: (gpu) => el("p.actions", copyButtons(gpu, node)),
+    Copy: (gpu) => el("p.actions", copyButtons(gpu)),
   }, { key: (gpu) => gpu.uuid, isMarked: (gpu) => marked.has(gpu) });
 }
+
+const memory = (gpu) => [gib(gpu.memoryUsedMiB), gpu.memoryMiB && el("span.quiet", ` of ${gib(gpu.memoryMiB)}`)];
 
 function state(gpu) {
   const { word, tone } = statusOf(gpu);
@@ -43,14 +45,13 @@ function links({ nvlinkTo }, cards) {
   return cards > 2 && nvlinkTo.length === cards - 1 ? "all" : nvlinkTo.join(", ") || "–";
 }
 
-function copyButtons(gpu, node) {
+function copyButtons(gpu) {
   // A slice that only Prometheus tells of goes by its card's UUID and a number.
   if (gpu.uuid.includes("/")) return null;
   const name = shortUuid(gpu.uuid);
-  const canBePinned = !["split", "lost"].includes(gpu.state);
   return [
     copyButton("UUID", gpu.uuid, `of ${name}, copy`),
-    canBePinned && copyButton("YAML", pinning(gpu.uuid, node.rows[0]?.tolerations ?? []), `that pins ${name}, copy`),
+    gpu.pinnable && copyButton("YAML", pinning(gpu), `that pins ${name}, copy`),
   ];
 }
 

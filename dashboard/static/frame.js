@@ -34,9 +34,15 @@ export function alerts(reports, failure) {
   const { nodes, alerts: problems } = reports.nodes;
   const nodesWhere = (test) => new Set(nodes.filter(test).map((row) => row.name)).size;
   const unmeasured = nodesWhere((row) => !row.measured);
-  const notes = [reports.whySignedOut, ...reports.jobs.notes];
+  const notes = new Set([reports.whySignedOut, ...reports.status.notes, ...reports.jobs.notes]);
+  const sick = reports.gpus.gpus.filter((gpu) => gpu.health === "sick");
+  const cards = new Set(sick.map((gpu) => gpu.parent ?? gpu.uuid)).size;
+  const holders = reports.jobs.jobs.filter((job) => job.sickDevices?.length && job.node).length;
   const all = [
-    ...notes.filter(Boolean).map((text) => alert("amber", "Note", text)),
+    cards > 0 && alert("red", "Problem", `${count(cards, "GPU is", "GPUs are")} sick`,
+      holders > 0 && `, and ${count(holders, "job is", "jobs are")} on ${cards === 1 ? "it" : "them"}`, ". ",
+      link({ view: "nodes", q: "sick" }, cards === 1 ? "Show it" : "Show them")),
+    ...[...notes].filter(Boolean).map((text) => alert("amber", "Note", text)),
     unmeasured > 0 && alert("amber", "Note", `${unmeasured} of ${count(nodesWhere(() => true), "node")} `,
       `${unmeasured === 1 ? "has" : "have"} no recent readings, so GPUs that no pod holds there may be busy. `,
       link({ view: "nodes", q: "unmeasured" }, "Show them")),

@@ -2,20 +2,21 @@
 
 import { address, linkTo } from "./address.js";
 import { el } from "./dom.js";
-import { badge, deviceLink, nodeLink, panel, podCell, small, table } from "./parts.js";
+import { badge, deviceLink, figure, nodeLink, panel, podCell, small, table } from "./parts.js";
 import { count, gib, number, percent, podRef, time } from "./words.js";
 
 const HOLDS = { count: "requested", pin: "pinned", "shared pin": "pinned, shared", claim: "claimed" };
 
 const FIGURES = {
-  Devices: (job) => (job.gpus ? [`${job.gpus} ${HOLDS[job.holds]}`, standing(job)] : badge("amber", "suspect")),
+  Devices: [(job) => (job.gpus ? [`${job.gpus} ${HOLDS[job.holds]}`, standing(job)] : badge("amber", "suspect")), (job) => job.gpus],
   UUIDs: (job) => (job.devices.length ? el("p.list", job.devices.map(deviceLink)) : el("i.quiet", "not known")),
-  Use: (job) => [percent(job.percent), job.idle && [" ", badge("amber", "idle")]],
-  Memory: (job) => gib(job.memoryUsedMiB),
+  Use: [(job) => [percent(job.percent), job.idle && [" ", badge("amber", "idle")]], (job) => job.percent],
+  Memory: figure("memoryUsedMiB", gib),
 };
 
-function standing({ reservation, borrowed, noticeUntil, reclaimReason, reclaimFrom }) {
+function standing({ reservation, borrowed, noticeUntil, reclaimReason, reclaimFrom, sickDevices }) {
   return [
+    sickDevices?.length > 0 && [" ", badge("red", "sick GPU")],
     borrowed && [" ", badge("teal", "borrowed")],
     (noticeUntil || reclaimFrom) && [" ", badge("amber", "notice")],
     small(reservation && `reservation ${reservation}`),
@@ -27,7 +28,7 @@ function standing({ reservation, borrowed, noticeUntil, reclaimReason, reclaimFr
 export function jobsView(cluster) {
   // The reader's own jobs are among those whose names show.
   const jobs = cluster.jobs.toSorted((a, b) => !a.name - !b.name);
-  const columns = { Pod: podCell, Node: (job) => nodeLink(job.node), ...FIGURES };
+  const columns = { Pod: podCell, Node: (job) => [nodeLink(job.node), small(job.models.filter(Boolean).join(", "))], ...FIGURES };
   return el("section",
     el("div.heading", listSwitch("jobs", cluster)),
     panel(jobs, cluster.isSearch ? "No job matches." : "No pod has a GPU.", columns, { key: podRef }));

@@ -6,7 +6,7 @@ import { clusterOf } from "./cluster.js";
 import { copy } from "./copy.js";
 import { show } from "./dom.js";
 import * as frame from "./frame.js";
-import { search } from "./search.js";
+import { namespaceIn, search } from "./search.js";
 import * as views from "./views.js";
 
 const REFRESH_MS = 5000;
@@ -47,14 +47,28 @@ async function refresh() {
   const pause = Math.min(MAX_PAUSE_MS, Math.max(REFRESH_MS, PAUSE_PER_WAIT * (performance.now() - began)));
   timer = setTimeout(() => document.hidden || refresh(), pause);
   failure = outcome instanceof Error ? outcome.message : null;
+  const isFirst = !reports;
   if (!failure) [reports, cluster] = [outcome, clusterOf(outcome)];
   draw();
+  if (isFirst) showFound();
 }
 
 function followAddress() {
   isTyping = false;
   byId("search").value = address().q;
+  followSearch();
+}
+
+function followSearch() {
+  const namespace = namespaceIn(address().q);
+  if (namespace && api.nameNamespace(namespace) && reports) refresh();
   if (reports) draw();
+}
+
+// What a search has found may be far down, among the many slices of one node.
+function showFound() {
+  const found = document.querySelector("tr.marked") ?? document.querySelector(".tile.marked");
+  found?.scrollIntoView({ block: "nearest" });
 }
 
 function go(href, { inPlace }) {
@@ -64,6 +78,7 @@ function go(href, { inPlace }) {
   // The link that was followed is gone, and with it the keyboard's place.
   byId("view").focus({ preventScroll: true });
   scrollTo(0, 0);
+  showFound();
 }
 
 const ACTIONS = {
@@ -99,7 +114,9 @@ document.addEventListener("click", (event) => {
 byId("search").addEventListener("input", ({ target }) => {
   history[isTyping ? "replaceState" : "pushState"](null, "", linkTo({ view: address().view, q: target.value }));
   isTyping = true;
-  if (reports) draw();
+  followSearch();
+  // Not while many match, or the page would jump away from the box at each key.
+  if (document.querySelectorAll("details[open]:has(.marked)").length === 1) showFound();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -111,9 +128,11 @@ document.addEventListener("keydown", (event) => {
 
 byId("sign-in").addEventListener("submit", (event) => {
   api.signIn(byId("token").value);
-  event.target.reset();
   refresh();
 });
+
+// Escape closes it too.
+byId("sign-in").addEventListener("close", () => byId("token").form.reset());
 
 addEventListener("popstate", followAddress);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

@@ -2,7 +2,7 @@
 
 import { PAGE_SIZE, address, linkTo } from "./address.js";
 import { el } from "./dom.js";
-import { number, podRef, shortUuid } from "./words.js";
+import { byName, number, podRef, shortUuid } from "./words.js";
 
 const SHORT_TEXT = 24; // characters
 
@@ -13,7 +13,7 @@ export const badge = (tone, text) => el(`span.badge.${tone}`, text);
 export const small = (...children) => children.some(Boolean) && el("small", ...children);
 export const empty = (...children) => el("p.empty", ...children);
 export const hiddenName = () => el("i.quiet", "name hidden");
-export const podCell = (pod) => [pod.name ? el("b", podRef(pod)) : hiddenName(), small(pod.owner)];
+export const podCell = (pod) => [pod.name ? el("b", podRef(pod)) : hiddenName(), small([pod.owner, pod.user].filter(Boolean).join(" · "))];
 
 export function section(title, hint, ...children) {
   return el("section", { "data-key": title }, el("div.heading", el("h2", title), hint && el("p.quiet", hint)), children);
@@ -34,14 +34,39 @@ export function paged(rows, draw) {
   ];
 }
 
-// `columns` has a function for each heading, or false to leave that column out.
+// `columns` has a function for each heading, or false to leave that column out. A column is sorted
+// by its text, unless it is a pair of that function and one that gives a number.
 // On a narrow screen each row becomes a list, with the headings beside the cells.
 export function table(rows, columns, { key = () => null, isMarked = () => false } = {}) {
-  const shown = Object.entries(columns).filter(([, read]) => read);
+  const shown = Object.entries(columns).filter(([, column]) => column);
   const line = (row) => el("tr", { "data-key": key(row), class: isMarked(row) && "marked" },
-    shown.map(([heading, read]) => cell(heading, el("div", [read(row)]))));
-  return el("table", el("thead", el("tr", shown.map(([heading]) => el("th", heading)))), el("tbody", rows.map(line)));
+    shown.map(([heading, column]) => cell(heading, el("div", [[column].flat()[0](row)]))));
+  return el("table", el("thead", el("tr", shown.map(header))), el("tbody", sorted(rows, columns).map(line)));
 }
+
+// A figure is first sorted with the largest on top, and a text from A.
+function header([heading, column]) {
+  const now = address();
+  const [first, second] = Array.isArray(column) ? [`-${heading}`, heading] : [heading, `-${heading}`];
+  const order = now.sort === heading ? "ascending" : now.sort === `-${heading}` && "descending";
+  const href = linkTo({ ...now, sort: now.sort === first ? second : first });
+  return el("th", { "aria-sort": order }, el("a", { href, "data-address": "in-place" }, heading));
+}
+
+function sorted(rows, columns) {
+  const sort = address().sort ?? "";
+  const heading = sort.replace(/^-/, "");
+  const column = Object.hasOwn(columns, heading) && columns[heading];
+  if (!column) return rows;
+  const [valueOf, compare] = Array.isArray(column)
+    ? [(row) => column[1](row) ?? -1, (a, b) => a - b]
+    : [(row) => el("div", [column(row)]).textContent, byName];
+  const sign = sort === heading ? 1 : -1;
+  return rows.map((row) => [valueOf(row), row]).sort(([a], [b]) => sign * compare(a, b)).map(([, row]) => row);
+}
+
+// A column that shows a field in words, and is sorted by its value.
+export const figure = (field, inWords = number) => [(row) => inWords(row[field]), (row) => row[field]];
 
 function cell(heading, content) {
   return el(content.textContent.length <= SHORT_TEXT ? "td.short" : "td", { "data-heading": heading }, content);
@@ -49,5 +74,5 @@ function cell(heading, content) {
 
 export function panel(rows, whenEmpty, columns, options) {
   if (!rows.length) return el("div.panel", empty(whenEmpty));
-  return paged(rows, (some) => el("div.panel", table(some, columns, options)));
+  return paged(sorted(rows, columns), (some) => el("div.panel", table(some, columns, options)));
 }

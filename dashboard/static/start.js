@@ -40,6 +40,8 @@ function card(kind) {
   const figure = (label, value, rest) => el("div", el("dt", label), el("dd", el("strong", number(value)), rest));
   const total = (label) => figure(label, kind.total, ` of ${number(kind.capacity)}`);
   const words = [kind.model, kind.group === "shared" ? "shared" : isMig(kind.limit) ? title : kind.group === "mig" && "slice"];
+  // A replica that is free has the word "shared" already.
+  if (kind.total && kind.group !== "shared") words.push(kind.measured ? "free" : "available");
   return el(`article.card.${tone}`, { "data-key": `${kind.resource} ${model}` },
     el("h3", title),
     el("p.quiet", title === model ? kind.resource : model),

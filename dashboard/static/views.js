@@ -14,8 +14,8 @@ import { count } from "./words.js";
 const QUESTIONS = [
   { text: "What can I start now?", views: { start: startView }, answer: startAnswer, lists: ["kinds", "reservations"] },
   { text: "Where is my job or GPU?", views: { nodes: nodesView, jobs: jobsView }, answer: findAnswer, lists: ["nodes"] },
-  { text: "Why does my pod wait?", views: { waiting: waitingView }, answer: waitingAnswer, lists: ["waiting", "queues"] },
-  { text: "Who wastes GPUs?", views: { waste: wasteView }, answer: wasteAnswer, lists: ["idle", "outsideUse", "suspects", "usage"] },
+  { text: "Why does my pod wait?", views: { waiting: waitingView }, answer: waitingAnswer, lists: ["waiting", "refused", "queues"] },
+  { text: "Who wastes GPUs?", views: { waste: wasteView }, answer: wasteAnswer, lists: ["idle", "outsideUse", "suspects", "usage", "usageByUser"] },
 ];
 
 const firstView = (question) => Object.keys(question.views)[0];

@@ -31,6 +31,7 @@ export function statusOf(gpu) {
 
 const NONE = "–";
 
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const number = (value) => value.toLocaleString("en");
 export const count = (amount, one, many = `${one}s`) => `${number(amount)} ${amount === 1 ? one : many}`;
 export const percent = (value) => (value === null ? NONE : `${Math.round(value)}%`);

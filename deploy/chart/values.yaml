@@ -46,7 +46,7 @@ reclaim:
   # The notice of a pod that is past the limits in its namespace's labels.
   noticeSeconds: 1800
 # Pod labels or annotations that name a person, such as hub.jupyter.org/username. The first that is
-# set counts. With any, the metric of notices names each pod and its user.
+# set counts. The metrics of usage then name each user, and that of notices each pod too.
 userLabels: []
 # How long, in all, a waiting pin may keep requests off a whole node, where gpupin cannot keep them
 # off its devices alone.

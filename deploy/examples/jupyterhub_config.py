@@ -63,9 +63,16 @@ def profile(name: str, resource: str, largest: int, needs: Json) -> Json:
         "kubespawner_override": {
             "extra_annotations": needs["annotations"],
             "node_selector": needs["nodeSelector"],
+            **({"node_affinity_required": [avoiding(needs)]} if needs.get("avoidNodes") else {}),
             "tolerations": lambda spawner: with_tolerations(spawner.tolerations, needs),
         },
     }
+
+
+def avoiding(needs: Json) -> Json:
+    """Kubernetes takes only one name in each requirement."""
+    not_it = {"key": "metadata.name", "operator": "NotIn"}
+    return {"matchFields": [not_it | {"values": [node]} for node in needs["avoidNodes"]]}
 
 
 def with_tolerations(own: list[Json] | dict[str, Json], needs: Json) -> list[Json]:

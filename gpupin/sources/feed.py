@@ -71,14 +71,21 @@ class Telemetry:
 
 
 class Feed:
-    def __init__(self, kube: Kube, ledger: Ledger, settings: PrometheusSettings) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        ledger: Ledger,
+        settings: PrometheusSettings,
+        nodes_and_pods: Collection[Table[Any]] = (),
+    ) -> None:
+        """`nodes_and_pods` replace the usual two tables, for a caller that needs more fields."""
         self.ledger = ledger
+        nodes_and_pods = nodes_and_pods or (tables.nodes(ledger.directory), tables.pods(ledger))
         self.telemetry = Telemetry(ledger, settings)
         self._refresh_seconds = settings.refresh_seconds
         self._loaded = False
         self._watches: list[Watch[Any]] = [
-            Watch(kube, tables.nodes(ledger.directory)),
-            Watch(kube, tables.pods(ledger)),
+            *(Watch(kube, table) for table in nodes_and_pods),
             Watch(kube, tables.slices(ledger.directory), optional=True),
             Watch(kube, tables.claims(ledger), optional=True),
         ]

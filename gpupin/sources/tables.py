@@ -38,11 +38,7 @@ def slices(directory: Directory) -> Table[dra.WireSlice]:
 
 def device_classes(directory: Directory) -> Table[dra.WireDeviceClass]:
     def put(found: dra.WireDeviceClass) -> None:
-        resource = found.spec.extended_resource_name
-        is_gpu = resource and (
-            found.key in dra.NVIDIA_CLASSES or directory.is_gpu_resource(resource)
-        )
-        directory.put_device_class(found.key, resource if is_gpu else None)
+        directory.put_device_class(found.key, found.spec.extended_resource_name)
 
     def drop(name: str) -> None:
         directory.put_device_class(name, None)

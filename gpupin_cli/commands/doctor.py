@@ -26,7 +26,7 @@ def doctor(**flags: Any) -> None:
     from gpupin_cli.doctor import examine
     from gpupin_cli.snapshot import Snapshot
 
-    results = list(examine(Snapshot(flags, with_labels=True)))
+    results = list(examine(Snapshot(flags, in_full=True)))
     levels = Counter(result.level for result in results)
     if not output.print_document({"results": results}, flags["output"]):
         for result in results:

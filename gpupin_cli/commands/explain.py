@@ -39,7 +39,7 @@ def explain(target: str | None, filename: BinaryIO | None, **flags: Any) -> None
     Takes a pod's name, a workload as in deploy/web, or a file.
     Exits with 1 if a pod would be refused.
     """
-    from gpupin.sources.objects.manifests import MAX_BYTES, pod_of, read_manifests
+    from gpupin.sources.objects.manifests import MAX_BYTES, pods_in_manifest, read_manifests
     from gpupin_cli.explain.explanation import Explainer
     from gpupin_cli.explain.targets import fetch
     from gpupin_cli.snapshot import Snapshot
@@ -50,16 +50,18 @@ def explain(target: str | None, filename: BinaryIO | None, **flags: Any) -> None
     if filename:
         name = getattr(filename, "name", "<stdin>")
         documents = read_manifests(filename.read(MAX_BYTES + 1), name)
-        manifests = list(filter(pod_of, documents))
-        kinds = sorted({each["kind"] for each in documents if not pod_of(each)})
+        manifests = list(filter(pods_in_manifest, documents))
+        kinds = sorted({each["kind"] for each in documents if not pods_in_manifest(each)})
         skipped = [_skipped(kind) for kind in kinds]
         if not manifests:
             raise GpupinError("; ".join([f"{name} has no Pod and no workload", *skipped]))
-    snapshot = Snapshot(flags, with_labels=True)
+    snapshot = Snapshot(flags, in_full=True)
     snapshot.notes += skipped
     explainer = Explainer(snapshot)
     manifests = manifests or [fetch(snapshot.kube, snapshot.namespace, str(target))]
-    explanations = [explainer.explain(each, is_stored=not filename) for each in manifests]
+    explanations = [
+        found for each in manifests for found in explainer.explain(each, is_stored=not filename)
+    ]
 
     if not output.print_document({"pods": explanations, "notes": snapshot.notes}, flags["output"]):
         for explanation in explanations:
@@ -79,8 +81,14 @@ def _skipped(kind: str) -> str:
 
 def _print(explanation: "Explanation", *, every_name: bool) -> None:
     limit = None if every_name else MAX_NAMES
-    click.echo(printable(f"{explanation.kind} {explanation.namespace}/{explanation.name}"))
-    for label, text in (*_about_pod(explanation, limit), *_about_nodes(explanation, limit)):
+    where = f", {explanation.template}" if explanation.template else ""
+    click.echo(printable(f"{explanation.kind} {explanation.namespace}/{explanation.name}{where}"))
+    click.echo(f"  {printable(explanation.summary)}")
+    for label, text in (
+        *_about_pod(explanation, limit),
+        *_about_nodes(explanation, limit),
+        *_never(explanation, limit),
+    ):
         for number, line in enumerate(text.split("\n")):
             margin = output.paint(("" if number else label).ljust(10), COLOURS.get(label))
             click.echo(f"  {margin}{printable(line)}")
@@ -111,8 +119,9 @@ def _about_pod(explanation: "Explanation", limit: int | None) -> Iterator[tuple[
 
 def _about_nodes(explanation: "Explanation", limit: int | None) -> Iterator[tuple[str, str]]:
     by_reason: dict[str, list[str]] = {}
+    elsewhere = {*explanation.left_to_scheduler, *explanation.never_fits}
     for node, reason in explanation.nodes.items():
-        if node not in explanation.left_to_scheduler:
+        if node not in elsewhere:
             by_reason.setdefault(reason or "", []).append(node)
     for reason, nodes in sorted(by_reason.items()):
         if reason:
@@ -139,9 +148,25 @@ def _about_nodes(explanation: "Explanation", limit: int | None) -> Iterator[tupl
         yield "preempts", ", ".join([f"{node}: would evict {_some_pods(pods, limit)}", *remarks])
     if explanation.evicts_nobody:
         yield "preempts", f"nobody: {explanation.evicts_nobody}"
-    is_moot = explanation.blocked or explanation.victims or explanation.evicting_on
+    is_moot = (
+        (explanation.blocked and explanation.can_start)
+        or explanation.victims
+        or explanation.evicting_on
+    )
     if all(explanation.nodes.values()) and explanation.remedies and not is_moot:
         yield "hint", "\n".join(explanation.remedies)
+
+
+def _never(explanation: "Explanation", limit: int | None) -> Iterator[tuple[str, str]]:
+    """Folded into one line while another node could take the pod, except with `-o wide`."""
+    nodes = explanation.never_fits
+    if limit and explanation.can_start and nodes:
+        yield "never", f"{_some(nodes, limit)}. To see why, add -o wide"
+        return
+    by_reason: dict[str | None, list[str]] = {}
+    for node in nodes:
+        by_reason.setdefault(explanation.nodes[node], []).append(node)
+    yield from (("never", f"{_some(names, limit)}: {why}") for why, names in by_reason.items())
 
 
 def _some_pods(pods: list[str | None], limit: int | None) -> str:

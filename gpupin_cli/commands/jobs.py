@@ -25,7 +25,7 @@ def _how_held(row: Any) -> list[str]:
 
 
 def _status(row: Any) -> str:
-    remarks = []
+    remarks = [f"{uuids.short(uuid)} is sick" for uuid in row.sick_devices]
     if row.idle:
         memory = output.percent(row.average_memory_percent)
         use = f"idle: {row.average_percent:.0f}% use"
@@ -43,7 +43,10 @@ def _status(row: Any) -> str:
 
 
 def _processes(row: Any) -> str:
-    return ", ".join(f"{each.name or '?'} ({each.pid})" for each in row.processes or ())
+    return ", ".join(
+        f"{each.name or '?'} ({each.pid}{f', user {each.user}' if each.user else ''})"
+        for each in row.processes or ()
+    )
 
 
 COLUMNS: output.Columns = {
@@ -107,7 +110,9 @@ def jobs(node: str | None, idle: bool, all_namespaces: bool, **flags: Any) -> No
         rows,
         {**COLUMNS, **output.reservation_column(rows), **(IDLE if idle else {})},
         wide={**WIDE, **IDLE},
-        colour=lambda row: "red" if row.idle else "yellow" if row.suspect else None,
+        colour=lambda row: (
+            "red" if row.idle or row.sick_devices else "yellow" if row.suspect else None
+        ),
         output=flags["output"],
         notes=snapshot.notes,
         when_empty=f"No {'idle ' if idle else ''}jobs{where}.",

@@ -13,6 +13,7 @@ COLUMNS: output.Columns = {
     "ADMITTED": lambda row: row[0].admitted,
     "PENDING": lambda row: row[0].pending,
     "RESERVING": lambda row: row[0].reserving,
+    "FLAVOR": lambda row: row[3],
     "RESOURCE": lambda row: row[1],
     "USED": lambda row: row[2] and row[2].used,
     "QUOTA": lambda row: row[2] and row[2].quota,
@@ -25,6 +26,15 @@ def _remark(queue: Any, quota: Any) -> str | None:
     if queue.stopped:
         return f"stopped: {queue.stopped}"
     return f"borrows {quota.borrowed}" if quota and quota.borrowed else None
+
+
+def _lines_of(queue: Any) -> list[tuple[Any, ...]]:
+    lines = [
+        (queue, *each, flavor)
+        for flavor, quotas in queue.flavors.items()
+        for each in quotas.items()
+    ]
+    return lines or [(queue, None, None, None)]
 
 
 @click.command()
@@ -47,7 +57,7 @@ def queues(**flags: Any) -> None:
     directory = Directory(resource_names=ResourceNames(flags["gpu_resource"]))
     tables.nodes(directory).try_load(kube)  # the nodes show which other names stand for GPUs
     found, why_none = read_queues(kube, directory.is_gpu_resource)
-    rows = [(queue, *each) for queue in found for each in queue.resources.items() or [(None, None)]]
+    rows = [row for queue in found for row in _lines_of(queue)]
     output.show(
         {"queues": found},
         rows,

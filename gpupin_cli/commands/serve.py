@@ -107,6 +107,8 @@ def extender(**flags: Any) -> None:
 @listen(8080)
 @tls
 @options.option("--public-names", is_flag=True, help="Show pod names to everyone, without a token.")
+@options.injection
+@options.pins
 @options.idle
 @options.ledger
 @options.cluster

@@ -5,35 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpupin.errors import GpupinError, PrometheusError
-from gpupin.model.formats.period import HOUR, Period, parse_period, timestamp
+from gpupin.errors import GpupinError
+from gpupin.model.formats.period import HOUR, parse_period, timestamp
 from gpupin.settings import PrometheusSettings
 from gpupin_cli import options, output
 
 if TYPE_CHECKING:
-    from gpupin.model.reports.usage import By, UsageAnswer, UsageReport
-    from gpupin.sources.kube.client import Kube
-    from gpupin.sources.kube.dashboard import Dashboard
+    from gpupin.model.reports.usage import UsageReport
 
-DASHBOARD_TIMEOUT_SECONDS = 300  # a month of a large cluster takes Prometheus a while
 OUTSIDE_USE, OTHERS, UNKNOWN = "(outside use)", "(others)", "(unknown)"
 HIDDEN_NAMESPACES = (
-    f"{OTHERS} are namespaces that you may not look into, or that have been deleted; "
-    "with --prometheus-url, all have their names"
+    f"{OTHERS} are namespaces that you may not look into, or that have been deleted, and people "
+    "who have no GPU pod now that you may see. An admin sees all names"
 )
+NO_USERS = "no pod has named its user. Set the chart's userLabels; it counts from then on"
 
 
-def _name(row: Any, label: str) -> str:
-    if label == "namespace":
-        return row.namespace or (OUTSIDE_USE if row.foreign else OTHERS)
-    return getattr(row, label) or UNKNOWN
+def _names(by: str, *, has_names: bool) -> output.Columns:
+    from gpupin.model.reports.usage import OF_PODS, labels_for
 
-
-def _names(by: "By") -> output.Columns:
     def column(label: str) -> Any:
-        return lambda row: _name(row, label)
+        if label not in OF_PODS:
+            return lambda row: getattr(row, label) or UNKNOWN
+        nameless = UNKNOWN if has_names and label == "user" else OTHERS
+        return lambda row: getattr(row, label) or (OUTSIDE_USE if row.foreign else nameless)
 
-    return {label: column(label) for label in by.labels}
+    return {label: column(label) for label in labels_for(by)}
 
 
 def _share_used(row: Any) -> str | None:
@@ -62,15 +59,21 @@ RESERVATIONS: output.Columns = {
 
 @click.command()
 @options.option(
-    "--since", default="7d", metavar="WHEN", help="A duration such as 36h, or a date or time (UTC)."
+    "--since",
+    default="7d",
+    metavar="WHEN",
+    help="A duration such as 36h, a date or time (UTC), or a whole month such as 2026-12.",
 )
-@options.option("--until", metavar="WHEN", help="The same; by default, now.")
+@options.option("--until", metavar="WHEN", help="The same; by default now, or the month's end.")
 @options.option(
     "--by",
-    type=click.Choice(["namespace", "gpu", "model", "node"]),
     default="namespace",
-    help="What each row is for.",
+    metavar="COLUMNS",
+    help="What each row is for: namespace, user, gpu, model or node, or several with commas.",
 )
+@click.option("--user", help="Only this person's hours.")
+@click.option("--model", help="Only those on this model, such as H100.")
+@click.option("--node", help="Only those on this node.")
 @options.option(
     "-o", "--output", type=click.Choice(["wide", "json", "yaml", "csv"]), help="The format."
 )
@@ -82,25 +85,37 @@ def usage(since: str, until: str | None, by: str, **flags: Any) -> None:
     """Show the GPU-hours that were held, used and idle over a period."""
     import msgspec
 
-    from gpupin.model.reports.usage import By
+    from gpupin.model.reports.usage import OF_PODS, including, labels_for, regrouped
+    from gpupin_cli.usage_source import read_report
 
-    only = None if flags["all_namespaces"] else flags["namespace"]
-    if only and by != By.NAMESPACE:
-        raise click.UsageError(f"--by {by} covers all namespaces; leave out --namespace.")
-    report = _read(flags, parse_period(since, until, time.time()), By(by))
-    rows = report.usage = [row for row in report.usage if only in (None, row.namespace)]
-    if any(row.namespace is None and not row.foreign for row in rows):
+    try:
+        of_pods = [label for label in labels_for(by) if label in OF_PODS]
+    except GpupinError as error:
+        raise click.UsageError(str(error)) from error
+    only = {label: flags[label] for label in ("namespace", "user", "model", "node") if flags[label]}
+    if flags["all_namespaces"]:
+        only.pop("namespace", None)
+    whole, has_names = read_report(
+        flags, parse_period(since, until, time.time()), including(by, *only)
+    )
+    report = regrouped(whole, by, only)
+    rows, of_people = report.usage, [row for row in whole.usage if not row.foreign]
+    if not has_names and any(
+        getattr(r, label) is None for r in rows if not r.foreign for label in of_pods
+    ):
         report.notes.append(HIDDEN_NAMESPACES)
+    elif has_names and of_people and all(row.user is None for row in of_people):
+        report.notes.append(NO_USERS)
 
     if output.print_document(msgspec.to_builtins(report), flags["output"]):
         return
     period = f"from {timestamp(report.since)} to {timestamp(report.until)}"
     if flags["output"] == "csv":
-        output.print_csv(rows, _csv_columns(report))
+        output.print_csv(rows, _csv_columns(report, has_names=has_names))
     elif rows:
         click.echo(f"GPU-hours {period}:", err=True)
-        names = {label.upper(): read for label, read in _names(report.by).items()}
-        holder = {} if by == By.NAMESPACE else HOLDER
+        names = {label.upper(): read for label, read in _names(by, has_names=has_names).items()}
+        holder = {} if of_pods else HOLDER
         borrowed = BORROWED if any(row.borrowed_hours for row in rows) else {}
         output.print_table(rows, {**names, **holder, **HOURS, **borrowed})
     else:
@@ -112,10 +127,10 @@ def usage(since: str, until: str | None, by: str, **flags: Any) -> None:
         output.note(text)
 
 
-def _csv_columns(report: "UsageReport") -> output.Columns:
+def _csv_columns(report: "UsageReport", *, has_names: bool) -> output.Columns:
     """Each row carries the period and its gaps, since a file is passed on without the notes."""
     return {
-        **_names(report.by),
+        **_names(report.by, has_names=has_names),
         "foreign": lambda row: str(row.foreign).lower(),
         "held_hours": lambda row: row.held_hours,
         "used_hours": lambda row: row.used_hours,
@@ -126,49 +141,3 @@ def _csv_columns(report: "UsageReport") -> output.Columns:
         "gap_hours": lambda row: round(report.gap_seconds / HOUR, 4),
         "borrowed_hours": lambda row: row.borrowed_hours,
     }
-
-
-def _read(flags: options.Flags, period: Period, by: "By") -> "UsageReport":
-    """From the Prometheus that the user names, or else through the installed dashboard."""
-    from gpupin.sources.feed import NO_PROMETHEUS
-    from gpupin.sources.kube.client import Kube
-    from gpupin.sources.prometheus.dcgm import Dcgm
-    from gpupin.sources.prometheus.usage import read_usage
-    from gpupin_cli.installed import Installation, chooses_prometheus
-    from gpupin_cli.snapshot import PORT_FORWARD
-
-    kube = Kube(flags["kubeconfig"], flags["context"])
-    installation = Installation(kube, flags["install_namespace"])
-    settings = options.settings(PrometheusSettings, installation.with_installed_defaults(flags))
-    if not settings.prometheus_url:
-        raise GpupinError(NO_PROMETHEUS)
-    advice = ""
-    if installation.dashboard and not chooses_prometheus(flags):
-        try:
-            answer = _ask(installation.dashboard, period, by)
-        except GpupinError as error:
-            advice = f"{PORT_FORWARD} ({error})"
-        else:
-            return _with_names(answer, kube, flags["namespace"] or kube.namespace)
-    try:
-        return read_usage(Dcgm(settings.prometheus_url, settings), period, by)
-    except PrometheusError as error:
-        raise GpupinError(f"{error}{advice}") from error
-
-
-def _ask(dashboard: "Dashboard", period: Period, by: "By") -> "UsageAnswer":
-    from gpupin.model.reports.usage import UsageAnswer
-
-    query = {"since": timestamp(period.since), "until": timestamp(period.until), "by": by.value}
-    return dashboard.get("/internal/usage", UsageAnswer, query, DASHBOARD_TIMEOUT_SECONDS)
-
-
-def _with_names(answer: "UsageAnswer", kube: "Kube", own_namespace: str) -> "UsageReport":
-    from gpupin.model.reports.usage import By, renamed
-    from gpupin.sources.kube.aliases import readable_names
-
-    if answer.report is None:
-        raise GpupinError(answer.problem)
-    if answer.report.by is not By.NAMESPACE:
-        return answer.report
-    return renamed(answer.report, readable_names(kube, own_namespace).get)

@@ -42,6 +42,7 @@ ALWAYS = (
     cluster.version,
     cluster.virtual_machines,
     cluster.prometheus,
+    cluster.retention,
     health.sick_gpus,
     health.unread_gpus,
     health.swapped_gpus,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpupin.model.formats import keys
+from gpupin.model.formats.period import DAY, duration
 from gpupin.settings import Pins
 from gpupin.text import some_of
 from gpupin_cli.doctor.platforms import gpu_nodes
@@ -10,6 +11,7 @@ from gpupin_cli.doctor.result import Result, fail, ok, warn
 from gpupin_cli.snapshot import Snapshot
 
 OLDEST = (1, 30)
+LONGEST_MONTH = 31 * DAY
 PORT_FORWARD = " If only this machine cannot reach it, port-forward it and pass --prometheus-url."
 
 
@@ -76,6 +78,15 @@ def prometheus(snapshot: Snapshot) -> Iterator[Result]:
         )
     else:
         yield ok(f"Prometheus has recent readings of all {len(states)} GPU nodes")
+
+
+def retention(snapshot: Snapshot) -> Iterator[Result]:
+    if (seconds := snapshot.prometheus_retention()) and seconds < LONGEST_MONTH:
+        yield warn(
+            f"Prometheus keeps its samples for {duration(seconds)}, so gpupin usage cannot "
+            "report a whole month",
+            "Raise its retention; 45d leaves two weeks in which to make last month's bill.",
+        )
 
 
 def dashboard(snapshot: Snapshot) -> Iterator[Result]:

@@ -6,7 +6,7 @@ from gpupin.model.formats.period import timestamp
 from gpupin.model.reports.jobs import suspected_pods
 from gpupin.model.reports.outside_use import OutsideUseRow, outside_use_rows
 from gpupin.settings import IdleSettings, Routing
-from gpupin.text import MAX_NAMES, quoted, some_of
+from gpupin.text import MAX_NAMES, printable, quoted, some_of
 from gpupin_cli.doctor.result import Result, ok, warn
 from gpupin_cli.options import settings
 from gpupin_cli.snapshot import Snapshot
@@ -56,7 +56,11 @@ def _protection(snapshot: Snapshot, node: str) -> str:
 
 def _in_words(row: OutsideUseRow) -> str:
     since = f" since {timestamp(row.since)}" if row.since else ""
-    processes = [f"{quoted(each.name or '?')} (PID {each.pid})" for each in row.processes or ()]
+    processes = [
+        f"{quoted(each.name or '?')} (PID {each.pid})"
+        + f" of user {printable(each.user or '')}" * bool(each.user)
+        for each in row.processes or ()
+    ]
     by = f", by {some_of(processes)}" if processes else ""
     names = list(filter(None, row.suspects))
     suspects = f"; suspects: {some_of(names)}" if names else ""

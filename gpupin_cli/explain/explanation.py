@@ -4,21 +4,30 @@ from collections.abc import Mapping
 
 import msgspec
 
-from gpupin.errors import GpupinError
+from gpupin.errors import ApiError, GpupinError
+from gpupin.explain.refused import (
+    REFUSED,
+    FailedCreate,
+    RefusedRow,
+    failures_table,
+    refused_because,
+    refused_workloads,
+)
+from gpupin.explain.why import WaitReason, Why
+from gpupin.model.allocate.assignment import Assignment
+from gpupin.model.allocate.quota import refusal_by_kubernetes
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.requests import Demand
 from gpupin.model.reports.view import Row
 from gpupin.settings import AdmissionSettings
 from gpupin.sources.kube.client import Json
 from gpupin.sources.kube.meta import Object
-from gpupin.sources.objects.manifests import pod_of
+from gpupin.sources.objects.manifests import pod_of, pods_in_manifest
 from gpupin.sources.objects.pods import WirePod
 from gpupin.text import quoted
 from gpupin_cli.explain import line, reservations
 from gpupin_cli.explain.failure import Failure, failure_at_node
-from gpupin_cli.explain.node_fit import NodeFit
 from gpupin_cli.explain.placement import Forecast, Forecaster, without_node_constraints
-from gpupin_cli.explain.preemption import Preemption
 from gpupin_cli.explain.targets import pods_of
 from gpupin_cli.options import settings
 from gpupin_cli.snapshot import Snapshot
@@ -60,6 +69,11 @@ class Explanation(Row):
     reservations: list[str]  # what each GPUReservation that bears on it means for it
     line: list[str]  # its place in the line, and how it could use GPUs that are held for another
     notices: list[str]  # of reclaim
+    summary: str  # the answer in one sentence
+    reasons: list[WaitReason]  # behind that, as in the dashboard's API
+    can_start: bool  # false if no node could take it even when empty
+    never_fits: list[str]  # the nodes that could not
+    template: str | None  # where the pod is in an object that is no built-in workload
 
 
 class Explainer:
@@ -72,13 +86,19 @@ class Explainer:
         if not (snapshot.may_list_nodes or directory.nodes):
             raise GpupinError(f"{snapshot.notes[0]}. So no pin can be checked; ask an admin")
 
-    def explain(self, manifest: Json, *, is_stored: bool = False) -> Explanation:
+    def explain(self, manifest: Json, *, is_stored: bool = False) -> list[Explanation]:
+        """One for each pod that the object is or has a template of."""
         try:
-            return self._explain(manifest, pod_of(manifest) or {}, is_stored=is_stored)
+            return [
+                self._explain(manifest, written, path, is_stored=is_stored)
+                for path, written in pods_in_manifest(manifest)
+            ]
         except msgspec.ValidationError as error:
             raise GpupinError(f"not a valid {manifest['kind']}: {error}") from error
 
-    def _explain(self, manifest: Json, written: Json, *, is_stored: bool) -> Explanation:
+    def _explain(
+        self, manifest: Json, written: Json, path: str | None, *, is_stored: bool
+    ) -> Explanation:
         kind, metadata = manifest["kind"], msgspec.convert(manifest, Object).metadata
         wire = msgspec.convert(written, WirePod)
         if not wire.spec.containers:
@@ -92,15 +112,22 @@ class Explainer:
         exists = known is not None or (is_stored and kind == "Pod")
         node = (known or pod).node if exists else None
         admission = self._admission(manifest, written, namespace, exists=exists)
-        forecast = Forecast({}, [], [], Preemption(), [])
-        if not (admission.refusals or node):
+        own_pods = pods_of(self._ledger, kind, namespace.name, metadata.name)
+        refusals = admission.refusals
+        if not (refusals or exists):
+            admitted_pod = msgspec.convert(admission.patched or written, WirePod)
+            new = self._forecaster.model_of(admitted_pod, namespace.name)
+            refusals = self._refusals_by_kubernetes(manifest, new, namespace, is_stored=is_stored)
+        forecast = Forecast()
+        if not (refusals or node):
             # A pod that exists keeps the scheduler that it was given, whatever it would get today.
             admitted = admission.patched or written
             forecast = self._forecaster.forecast(written, admitted, namespace)
 
         fits, preemption = forecast.fits, forecast.preemption
-        nothing_fits = all(fit.reason for fit in fits.values())
-        own_pods = pods_of(self._ledger, kind, namespace.name, metadata.name)
+        assigned = {name: fit.assignment for name, fit in fits.items() if fit.assignment}
+        why = forecast.why or Why(_summary(kind, refusals, node, forecast), [])
+        telling = [each for each in why.reasons if each.never_fits != why.can_start]
         messages = (each.scheduler_message for each in (pod, *own_pods))
         view, subject = self._snapshot.view, known or pod
         # Of a workload, the pod that waits is the one that has a place in the line.
@@ -110,29 +137,27 @@ class Explainer:
             namespace=namespace.name,
             name=metadata.name or "(unnamed)",
             asks_for=_in_words(pod.demand),
-            refusals=admission.refusals,
-            warnings=[*_warnings(manifest, admission, namespace), *_risks(fits)],
+            refusals=refusals,
+            warnings=[*_warnings(manifest, admission, namespace), *_risks(forecast.risks)],
             changes=[_change_in_words(each) for each in admission.patch],
             patch=admission.patch,
             node=node,
             failed=failure_at_node(manifest) if exists else None,
             scheduler_says=next(filter(None, messages), None),
             nodes={name: fit.reason for name, fit in fits.items()},
-            left_to_scheduler=[name for name, fit in fits.items() if fit.left_to_scheduler],
-            devices={name: fit.devices for name, fit in fits.items() if fit.devices},
-            remedies=list(dict.fromkeys(fit.remedy for fit in fits.values() if fit.remedy)),
-            blocked=forecast.blocked,
-            not_checked=forecast.not_checked,
+            left_to_scheduler=[name for name, each in assigned.items() if each.left_to_scheduler],
+            devices={name: found for name, each in assigned.items() if (found := _sure(each))},
+            remedies=list(dict.fromkeys(each.remedy for each in telling if each.remedy)),
+            blocked=list(forecast.blocked),
+            not_checked=list(forecast.not_checked),
             in_the_way={
-                name: list(map(self._name_of, fit.in_the_way))
-                for name, fit in fits.items()
-                if fit.in_the_way and nothing_fits
+                name: list(map(self._name_of, pods)) for name, pods in forecast.in_the_way.items()
             },
             victims={name: list(map(self._name_of, v)) for name, v in preemption.victims.items()},
             victims_tie=preemption.is_tied,
             victims_checked=preemption.is_complete,
             evicts_nobody=preemption.why_not,
-            evicting_on=forecast.evicting_on,
+            evicting_on=list(forecast.evicting_on),
             pods={each.name: each.node for each in own_pods},
             line=list(
                 line.of_placed_pod(subject) if node else line.of_waiting_pod(view, in_line, fits)
@@ -145,7 +170,34 @@ class Explainer:
                 if node
                 else reservations.of_waiting_pod(self._ledger, pod, fits)
             ),
+            summary=why.summary,
+            reasons=why.reasons,
+            can_start=why.can_start,
+            never_fits=[name for name, fit in fits.items() if fit.never],
+            template=path,
         )
+
+    def _refusals_by_kubernetes(
+        self, manifest: Json, pod: Pod, namespace: Namespace, *, is_stored: bool
+    ) -> list[str]:
+        """What its controller was last told, which the page shows too, or else a GPU quota."""
+        if is_stored:
+            ref = f"{manifest['kind']}/{manifest['metadata']['name']}"
+            for row in self._refused_workloads(namespace.name):
+                if row.workload == ref:
+                    return [row.summary.removeprefix(f"{REFUSED}: ")]
+        return list(filter(None, [refusal_by_kubernetes(self._ledger, pod, namespace.quotas)]))
+
+    def _refused_workloads(self, namespace: str) -> list[RefusedRow]:
+        kube, is_gpu = self._snapshot.kube, self._ledger.directory.is_gpu_resource
+        events: dict[str, FailedCreate] = {}
+        try:
+            failures_table(events, namespace).load(kube)
+            return list(refused_workloads(kube, list(events.values()), is_gpu))
+        except ApiError as error:
+            if not error.forbidden_or_absent:
+                raise
+            return []
 
     def _admission(
         self, manifest: Json, pod: Json, namespace: Namespace, *, exists: bool
@@ -164,19 +216,40 @@ class Explainer:
         return pod.ref if self._snapshot.view.may_see(pod.namespace) else None
 
 
+def _summary(kind: str, refusals: list[str], node: str | None, forecast: Forecast) -> str:
+    """Where there is no question of which GPUs it waits for."""
+    if refusals:
+        sentence = refused_because(refusals[0].partition("\n")[0])
+        return sentence.replace(REFUSED, "It would be refused", 1) if kind == "Pod" else sentence
+    if node:
+        return f"It was placed on {node}."
+    return f"It waits: {forecast.blocked[0]}" if forecast.blocked else "It asks gpupin for no GPU."
+
+
+def _sure(assignment: Assignment) -> dict[str, list[str]]:
+    """The devices of each container, as far as the kubelet is sure to hand out those."""
+    devices: dict[str, list[str]] = {}
+    for each in assignment.containers:
+        if assignment.is_followed or each.request.resource is None:
+            devices.setdefault(each.container, []).extend(each.uuids)
+    return devices
+
+
 def _warnings(manifest: Json, admission: AdmissionResult, namespace: Namespace) -> list[str]:
-    warnings = [*admission.warnings, *self_blocking_warnings(manifest)]
+    warnings = [
+        *admission.warnings,
+        *(self_blocking_warnings(manifest) if pod_of(manifest) else ()),
+    ]
     warnings += [f"admitted only because of `warn` mode: {text}" for text in admission.waived]
     if namespace.mode is Mode.OFF:
         warnings.append(f"gpupin is off in namespace {namespace.name}, and checks nothing")
     return warnings
 
 
-def _risks(fits: Mapping[str, NodeFit]) -> list[str]:
+def _risks(risks: Mapping[str, str]) -> list[str]:
     nodes_by_risk: dict[str, list[str]] = {}
-    for node, fit in fits.items():
-        if fit.risk:
-            nodes_by_risk.setdefault(fit.risk, []).append(node)
+    for node, risk in risks.items():
+        nodes_by_risk.setdefault(risk, []).append(node)
     return [
         f"its scheduler does not ask gpupin, so it may start on {nodes[0]}"
         f"{f' or {len(nodes) - 1} more' if nodes[1:] else ''}, which has {risk}"

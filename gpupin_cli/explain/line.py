@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from gpupin.explain.node_fit import NodeFit
 from gpupin.model.allocate import allocate
-from gpupin.model.allocate.refusals import Refusal
+from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats import keys
 from gpupin.model.formats.period import MINUTE, duration, timestamp
 from gpupin.model.reports.line import place_in_the_line
 from gpupin.model.reports.view import View
-from gpupin_cli.explain.node_fit import NodeFit
 
 # The time that is left shrinks while the user edits the manifest.
 MARGIN_SECONDS = 5 * MINUTE
@@ -37,7 +37,7 @@ def of_waiting_pod(view: View, pod: Pod, fits: Mapping[str, NodeFit]) -> Iterato
         if keys.THE_LINE in fit.borrows_from:
             yield f"On {node} it would borrow from a large pod, and be evicted when that can start."
     if all(fit.reason for fit in fits.values()):
-        held = [node for node, fit in fits.items() if fit.is_held_for_line]
+        held = [node for node, fit in fits.items() if fit.code is Code.HELD_FOR_LINE]
         yield from _ways_to_start_now(view, pod, held)
 
 

@@ -1,9 +1,7 @@
 """What would become of a pod once it is admitted: where it fits, and what holds it up."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,41 +9,45 @@ import msgspec
 from msgspec.structs import replace
 
 from gpupin.errors import ApiError
+from gpupin.explain.blocking_pods import blocking_pods
+from gpupin.explain.cluster import Constraints, FullPod
+from gpupin.explain.never import no_such_name
+from gpupin.explain.node_fit import NodeFit, Stage, Wait, node_fit, risk_on
+from gpupin.explain.why import NodeAnswers, WaitReason, Why, own_reason, why_it_waits
 from gpupin.model.allocate.quota import quota_refusal
-from gpupin.model.cluster.dra import has_only_claimable_devices
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats import keys
+from gpupin.model.formats.keys import DEFAULT_SCHEDULER
 from gpupin.model.state.node_state import NodeState
 from gpupin.sources.kube.client import Json
-from gpupin.sources.objects.pods import Amounts, WirePod
+from gpupin.sources.objects.pods import WirePod
 from gpupin.text import quoted
-from gpupin_cli.explain.node_fit import NodeFit, node_fit
-from gpupin_cli.explain.node_size import NodeSizes
-from gpupin_cli.explain.preemption import Preemption, ReadOnlyChecks, forecast_preemption
+from gpupin_cli.explain.preemption import Preemption, forecast_preemption
 from gpupin_cli.schedulers import is_scheduler_down, never_scheduled_because
 from gpupin_cli.snapshot import Snapshot
-from webhook.admission import DEFAULT_SCHEDULER, Namespace
+from webhook.admission import Namespace
 from webhook.edits.manifest import node_terms
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
-ONLY_GPUS = "A reservation keeps GPUs, and no CPU or memory. Ask for less, or wait."
 NO_PRIORITIES = "you may not list priority classes, so 0 is assumed"
 # A scheduler that runs gives a pod a node, or a reason, within seconds.
 UNTRIED_SECONDS = 60
 
 
 class Forecast(NamedTuple):
-    fits: dict[str, NodeFit]  # by GPU node
-    blocked: list[str]  # why it waits, however many GPUs are free
-    not_checked: list[str]  # what may keep it off a node that seems to fit
-    preemption: Preemption
-    evicting_on: list[str]  # the nodes on which room is being made for it
+    why: Why | None = None
+    fits: Mapping[str, NodeFit] = {}  # by GPU node
+    in_the_way: Mapping[str, list[Pod]] = {}  # by node, if none fits
+    risks: Mapping[str, str] = {}  # what the extender would refuse a node for, if it were asked
+    blocked: Sequence[str] = ()  # why it waits, however many GPUs are free
+    not_checked: Sequence[str] = ()  # what may keep it off a node that seems to fit
+    preemption: Preemption = Preemption()
+    evicting_on: Sequence[str] = ()  # the nodes on which room is being made for it
 
 
 class Forecaster:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._ledger = snapshot, snapshot.ledger
-        self._sizes = NodeSizes(snapshot)
 
     def model_of(self, wire: WirePod, namespace: str) -> Pod:
         pod = wire.to_model(wire.container_gpus(self._ledger.directory.is_gpu_resource))
@@ -62,54 +64,54 @@ class Forecaster:
 
     def forecast(self, written: Json, admitted: Json, namespace: Namespace) -> Forecast:
         """`admitted` is `written` after the webhook's changes."""
-        snapshot, wire = self._snapshot, msgspec.convert(admitted, WirePod)
-        pod, needs = self.model_of(wire, namespace.name), self._sizes.needs_of(admitted)
+        snapshot, wire = self._snapshot, msgspec.convert(admitted, FullPod)
+        pod, cluster = self.model_of(wire, namespace.name), snapshot.cluster
+        constraints = Constraints.of(wire, self._ledger.directory.is_gpu_resource)
         # Before an install, do not miss the scheduler that would come with the webhook.
         routed = admitted if snapshot.installation.exists else written
         blocked = list(self._scheduler_obstacles(routed, wire, pod))
-        not_checked = list(self._not_checked(written, wire, needs))
+        not_checked = list(self._not_checked(written, wire, constraints))
         if namespace.name in snapshot.installation.unknown_quotas:
             not_checked.append("its namespace's quotas, which you may not list")
-        if not snapshot.may_list_nodes:
-            admitted, needs = without_node_constraints(admitted), Counter()
-        blocked += self._lacking_everywhere(needs)
-        over_quota = quota_refusal(
-            self._ledger, pod, () if pod.bypasses_extender else namespace.quotas
-        )
+        quotas = () if pod.bypasses_extender else namespace.quotas
+        over_quota = quota_refusal(self._ledger, pod, quotas)
+        own = own_reason(snapshot.view, pod, over_quota)
+        if not (pod.demand.device_requests or pod.demand.claimed):
+            blocked += self._lacking_everywhere(constraints)
+            return Forecast(Why(own.cause, [own]) if own else None, blocked=blocked)
 
-        own_nodes = self._ledger.directory.nodes_reserved_for(pod.namespace)
-        checks = ReadOnlyChecks(snapshot, pod, admitted)
-
-        def fit(state: NodeState) -> NodeFit:
-            if over_quota:
-                return NodeFit(f"has {over_quota.summary}", over_quota.remedy)
-            found = node_fit(state, pod, admitted["spec"])
-            if lacking := self._sizes.lacking(state.node.name, needs):
-                return NodeFit(found.reason or f"has the GPUs, but {lacking}")
-            if found.reason:
-                return found
-            if state.node.name in own_nodes and (
-                obstacle := checks.obstacle(state.node.name, (), ())
-            ):
-                others = [p for p in self._ledger.pods_on(state.node.name) if p.uid != pod.uid]
-                return NodeFit(
-                    f"has the reserved GPUs, but {obstacle}", ONLY_GPUS, in_the_way=others
+        if blocked and not own:
+            own = WaitReason(code=Wait.NO_SCHEDULER, cause=_as_sentence(blocked[0]), remedy=None)
+        states = {state.node.name: state for state in snapshot.view.states()}
+        fits = {name: node_fit(cluster, state, pod, constraints) for name, state in states.items()}
+        answers = NodeAnswers(cluster, pod, constraints, fits)
+        why = why_it_waits(snapshot.view, pod, answers, own)
+        for name, fit in fits.items():
+            if over_quota and not fit.never:
+                fits[name] = NodeFit(
+                    Stage.NOT_NOW, over_quota.code, "", over_quota.remedy, over_quota
                 )
-            return NodeFit("has the GPUs, but the pod is blocked") if blocked else found
+            elif blocked and not fit.reason:
+                fits[name] = NodeFit(Stage.NOT_NOW, cause="has the GPUs, but the pod is blocked")
+        blocked += [answers.why_never] if answers.why_never else []
 
-        asked = msgspec.convert(written, WirePod).demand(self._ledger.directory.is_gpu_resource)
-        asks_for_gpus = bool(asked.device_requests or asked.claimed)
-        states = list(snapshot.view.states()) if asks_for_gpus else []
-        fits = {state.node.name: fit(state) for state in states}
-        nothing_fits = asks_for_gpus and all(each.reason for each in fits.values())
-        blocked += _too_many_gpus(pod, states) if nothing_fits else ()
+        fitting = [name for name, fit in fits.items() if not fit.reason]
+        others = (
+            {} if fitting else {n: self._in_the_way(states[n], pod, f) for n, f in fits.items()}
+        )
+        in_the_way = {name: pods for name, pods in others.items() if pods}
         evicting_on = list(self._ledger.preempted_on(pod.uid))
-        must_evict = nothing_fits and not (blocked or not_checked or evicting_on)
-        occupied = [node for node, each in fits.items() if each.in_the_way]
         preemption = Preemption()
-        if must_evict and occupied:
-            preemption = forecast_preemption(snapshot, pod, admitted, occupied)
-        return Forecast(fits, blocked, not_checked, preemption, evicting_on)
+        if in_the_way and not (blocked or not_checked or evicting_on):
+            preemption = forecast_preemption(snapshot, pod, admitted, in_the_way)
+        risks = {name: risk for name in fitting if (risk := risk_on(states[name], pod))}
+        return Forecast(why, fits, in_the_way, risks, blocked, not_checked, preemption, evicting_on)
+
+    def _in_the_way(self, state: NodeState, pod: Pod, fit: NodeFit) -> list[Pod]:
+        """Nobody's leaving would help on a node that the pod can never have."""
+        if fit.code is Wait.TOO_LITTLE_LEFT:
+            return [each for each in self._ledger.pods_on(state.node.name) if each.uid != pod.uid]
+        return blocking_pods(state, pod, fit.refusal) if fit.refusal and not fit.never else []
 
     def _scheduler_obstacles(self, manifest: Json, wire: WirePod, pod: Pod) -> Iterator[str]:
         scheduler = manifest["spec"].get("schedulerName") or DEFAULT_SCHEDULER
@@ -123,21 +125,22 @@ class Forecaster:
         elif is_untried and time.time() - pod.created_at > UNTRIED_SECONDS:
             yield f"scheduler {quoted(scheduler)} has never tried it, so may not be running"
 
-    def _lacking_everywhere(self, needs: Amounts) -> Iterator[str]:
-        for name in self._sizes.lacking_everywhere(needs):
-            if name in (offered := self._sizes.names()):
+    def _lacking_everywhere(self, constraints: Constraints) -> Iterator[str]:
+        """For a pod that asks for no GPU, perhaps because it has misspelt the name."""
+        sizes = self._snapshot.cluster.allocatable.values()
+        offered = {name for has in sizes for name in has if has[name]}
+        for name, amount in constraints.needs if sizes else ():
+            if name in offered and all(has[name] < amount for has in sizes):
                 yield f"it asks for more {name} than any node has"
-            else:
-                close = get_close_matches(name, offered, 1, cutoff=0.8)
-                hint = f". Did you mean {close[0]}?" if close else ""
-                yield f"it asks for {quoted(name)}, which no node has{hint}"
+            elif name not in (*offered, *self._ledger.directory.mapped_resources.values()):
+                yield no_such_name(name, offered)
 
-    def _not_checked(self, written: Json, wire: WirePod, needs: Amounts) -> Iterator[str]:
+    def _not_checked(self, written: Json, wire: WirePod, constraints: Constraints) -> Iterator[str]:
         scheduler = written["spec"].get("schedulerName") or DEFAULT_SCHEDULER
         if scheduler not in (DEFAULT_SCHEDULER, keys.SCHEDULER_NAME) and not wire.scheduled:
             yield f"whether scheduler {quoted(scheduler)} runs"
         if not self._snapshot.may_list_nodes:
-            unseen = [name for name in needs if "/" in name]
+            unseen = [name for name, _ in constraints.needs if "/" in name]
             unseen += ["nodeSelector or node affinity"] * _goes_by_labels(written["spec"])
             yield from (f"its {each}, since you may not list nodes" for each in unseen)
 
@@ -160,14 +163,8 @@ class Forecaster:
             return None
 
 
-def _too_many_gpus(pod: Pod, states: list[NodeState]) -> Iterator[str]:
-    if any(has_only_claimable_devices(state.node) for state in states):
-        return  # DRA may serve a request without offering its resource
-    for name, amount in pod.demand.requested:
-        offers = filter(None, (state.resources.get(name) for state in states))
-        if (most := max((found.resource.total for found in offers), default=0)) < amount:
-            has = f"more than {most}" if most else "any"
-            yield f"it asks for {amount} {name}, and no node has {has}"
+def _as_sentence(text: str) -> str:
+    return text[0].upper() + text[1:] + "." * (not text.endswith("."))
 
 
 def without_node_constraints(pod: Json) -> Json:

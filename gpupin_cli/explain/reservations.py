@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from gpupin.explain.node_fit import NodeFit
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reservations import Reserved
 from gpupin.model.formats import keys
@@ -9,7 +10,6 @@ from gpupin.model.formats.period import timestamp
 from gpupin.model.reports.reservations import standing_of
 from gpupin.model.state.ledger import Ledger
 from gpupin.text import some_of
-from gpupin_cli.explain.node_fit import NodeFit
 
 
 def of_placed_pod(ledger: Ledger, pod: Pod) -> Iterator[str]:

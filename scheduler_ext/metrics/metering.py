@@ -79,6 +79,7 @@ def _by_device(name: str, text: str, values: Iterable[tuple[Charge, float]]) -> 
 
 def _labels(charge: Charge) -> dict[str, str]:
     owner = {"namespace": charge.namespace} if charge.namespace else {"foreign": "true"}
+    owner |= {"user": charge.user} if charge.user else {}
     return {"uuid": charge.uuid or "", "node": charge.node, "model": charge.model or "", **owner}
 
 

@@ -99,7 +99,7 @@ class CannedCluster(Kube):
     def about(self, words, *flags):
         return [line for line in self.findings(*flags) if words in line]
 
-    def get(self, path, query=None, timeout=0):
+    def get(self, path, query=None, timeout=0, headers=()):
         if path in self.documents:
             return self.documents[path]
         for (api, scope, plural, name), found in self.objects.items():

@@ -8,6 +8,7 @@ from tests.builders import GPU, SHARED, gpus
 from tests.commands.canned import CannedCluster, workload
 
 A, B = gpus("gpu-a", labels={"zone": "a"}), gpus("gpu-b", labels={"zone": "b"})
+TOLERANT = {"tolerations": [{"operator": "Exists"}]}
 LONG_AGO = "2020-01-01T00:00:00Z"
 
 
@@ -102,8 +103,11 @@ def test_the_blocking_pods_are_named_if_no_node_fits(cluster, manifest, in_the_w
     [
         ({GPU: 1, "example.com/fpga": 1}, 'it asks for "example.com/fpga", which no node has'),
         ({"nvidia.com/gpus": 1}, f"which no node has. Did you mean {GPU}?"),
-        ({GPU: 1, "rdma/hca": 3}, "it asks for more rdma/hca than any node has"),
-        ({GPU: 1, "memory": "999Ti"}, "it asks for more memory than any node has"),
+        (
+            {GPU: 1, "rdma/hca": 3},
+            "it asks for 3 rdma/hca, and no node has its GPUs and more than 2",
+        ),
+        ({GPU: 1, "memory": "999Ti"}, "999Ti memory, and no node has its GPUs and more than 512Gi"),
     ],
 )
 def test_a_resource_that_no_node_has(cluster, limits, cause):
@@ -121,7 +125,9 @@ def test_a_resource_that_only_some_nodes_have(cluster):
     first = container("first", resources={"limits": {"rdma/hca": 2}})
     lines = explain(cluster, asking({GPU: 1, "rdma/hca": 2, "cpu": "500m"}, initContainers=[first]))
     assert labelled("fits", lines) == ["gpu-a"]
-    assert labelled("no", lines) == ["gpu-b: has the GPUs, but no rdma/hca"]
+    assert labelled("never", lines) == ["gpu-b. To see why, add -o wide"]
+    lines = explain(cluster, asking({GPU: 1, "rdma/hca": 1}), "-o", "wide")
+    assert labelled("never", lines) == ["gpu-b: has the GPUs, but no rdma/hca"]
     sidecar = first | {"restartPolicy": "Always"}
     assert labelled("blocked", explain(cluster, asking({"rdma/hca": 1}, initContainers=[sidecar])))
 
@@ -164,7 +170,7 @@ def test_a_gated_pod_is_blocked(cluster):
 
 def test_a_pod_that_waits_is_not_called_refused(cluster):
     cluster.install()
-    cluster.add(pod(pin=A.uuids[0], schedulerName=keys.SCHEDULER_NAME))
+    cluster.add(pod(pin=A.uuids[0], schedulerName=keys.SCHEDULER_NAME, **TOLERANT))
     cluster.add_node(A, annotations={keys.CORDONED: A.uuids[0]})
     lines = explain(cluster, "train")
     assert not labelled("refused", lines)
@@ -179,7 +185,7 @@ def test_a_misspelled_kind(cluster, kind):
 def test_more_gpus_than_any_node_has(cluster):
     lines = explain(cluster, pod(gpus=5))
     assert labelled("blocked", lines) == [f"it asks for 5 {GPU}, and no node has more than 4"]
-    assert not labelled("hint", lines)
+    assert lines[1].startswith("It can never start")
     lines = explain(CannedCluster(), pod(gpus=1))
     assert labelled("blocked", lines) == [f"it asks for 1 {GPU}, and no node has any"]
 

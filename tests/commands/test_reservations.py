@@ -85,7 +85,7 @@ def test_explain_says_when_cpu_stops_an_owner(cluster):
     cluster.add(pod("colleague", nodeName="n", **needing("3")), "vision")
     assert "fits      n" in explained(cluster, "vision", **needing("1"))
     said = explained(cluster, "vision", **needing("2"))
-    assert "has the reserved GPUs, but has too little cpu left" in said
+    assert "too little cpu left: the pod asks for 2, and 1 is left" in said
     assert "A reservation keeps GPUs, and no CPU or memory" in said
 
 

@@ -39,7 +39,9 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if reply.status == 404 and DASHBOARD in self.path:
             route = self.path.partition(DASHBOARD)[2]
-            reply = server.pool.request(self.command, server.dashboard + route)
+            dropped = ("Authorization", "Accept-Encoding")
+            passed_on = {k: v for k, v in self.headers.items() if k not in dropped}
+            reply = server.pool.request(self.command, server.dashboard + route, headers=passed_on)
         self.send_response(reply.status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(reply.data)))

@@ -198,7 +198,7 @@ def test_queues(cluster, team, crd, version):
     )
 
     def flavors(key, *amounts):
-        names = (GPU, SLICE, "cpu")
+        names = (GPU, "whole-gpus", "cpu")
         return [
             {
                 "name": f"flavor-{at}",
@@ -208,7 +208,7 @@ def test_queues(cluster, team, crd, version):
         ]
 
     group = {
-        "coveredResources": [GPU, SLICE, "cpu"],
+        "coveredResources": [GPU, "whole-gpus", "cpu"],
         "flavors": flavors("nominalQuota", ("1k", 7, 9), (8, 0, 9)),
     }
     spec = {"cohort" if version == "v1beta1" else "cohortName": "lab", "resourceGroups": [group]}
@@ -228,9 +228,15 @@ def test_queues(cluster, team, crd, version):
     if crd:
         cluster.kube.patch(f"{path}/q/status", {"status": status})
     assert table(cluster.gpupin("queues"))[1:] == [
-        ["q", "lab", "BestEffortFIFO", "2", "4", "3", GPU, "5", "1008", "-"],
-        ["q", "lab", "BestEffortFIFO", "2", "4", "3", SLICE, "1", "7", "-"],
+        ["q", "lab", "BestEffortFIFO", "2", "4", "3", *line, "-"]
+        for line in (
+            ("flavor-0", GPU, "2", "1000"),
+            ("flavor-0", "whole-gpus", "1", "7"),
+            ("flavor-1", GPU, "3", "8"),
+            ("flavor-1", "whole-gpus", "0", "0"),
+        )
     ]
+    assert cluster.report("queues")["queues"][0]["resources"][GPU]["quota"] == 1008
 
 
 def test_a_users_secret_is_not_sent_to_the_installed_url(cluster):

@@ -9,7 +9,9 @@ from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.browser import chromium
 from tests.builders import GPU
+from tests.commands.canned import workload
 from tests.e2e.cluster import A, B, http
+from tests.e2e.quotas import set_quota
 
 
 @pytest.fixture
@@ -77,15 +79,26 @@ def test_the_page(cluster, url, browser, team, new_namespace):
     browser.wait_for(f"{team.name}/notebook", "main")
     assert "Signed in as system:serviceaccount:" in browser.text("#viewer")
     browser.go("?view=waiting")
-    browser.wait_for("the GPUs, so something else is in the way", "main")
-    assert "didn't match Pod's node affinity/selector" in browser.text("main")
+    browser.wait_for("matches its nodeSelector pool=absent; none has that label", "main")
+    (explained,) = cluster.report("explain", "-n", team.name, "nowhere")["pods"]
+    assert explained["summary"] in browser.text("main")
     assert "Kueue is not installed" in browser.text("main")
 
     # Pods that are copied from the page start as they are.
     for view, button in ("start", ".copy"), (f"nodes&q={A.uuids[1]}", ".marked .copy + .copy"):
         browser.go(f"?view={view}")
         text = browser.run("return document.querySelector(arguments[0]).dataset.text", button)
-        team.wait_until_running(team.create(yaml.safe_load(text))["metadata"]["name"])
+        assert cluster.kubectl("-n", team.name, "apply", "-f-", stdin=text).stderr == ""
+        team.wait_until_running(yaml.safe_load(text)["metadata"]["name"])
+
+    set_quota(cluster, team, {f"requests.{GPU}": 1})
+    job = workload("Job", pod(gpus=2, restartPolicy="Never")) | {"apiVersion": "batch/v1"}
+    job["metadata"]["namespace"] = team.name
+    cluster.apply(job)
+    browser.go("?view=waiting")
+    browser.wait_for("Its next pod is refused: exceeded quota: gpus", "main")
+    (explained,) = cluster.report("explain", "-n", team.name, "job/web")["pods"]
+    assert explained["summary"] in browser.text("main")
 
     unchecked = new_namespace({keys.MODE: "off"})
     unchecked.create(pod("stray", pin=A.uuids[2], nodeName=B.name))

@@ -1,19 +1,24 @@
 """From a pod to `gpupin usage` and `gpupin jobs`, through all the real parts between."""
 
 import time
+from unittest import mock
 
 from gpupin.model.formats.period import HOUR
 from gpupin.model.formats.processes import ANNOTATION
+from gpupin.sources.kube.dashboard import TOKEN_HEADER
 from gpupin.sources.objects.nodes import NODES
 from sandbox.kubelets import USE_ANNOTATION
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.e2e.cluster import A, B, http
 
+USER = "hub.jupyter.org/username"
+VALUES = {"userLabels": [USER]}
+
 
 def test_what_a_pod_holds_and_wastes_reaches_those_who_may_see_it(cluster, team, new_namespace):
     created_at = time.time()
-    team.create(pod("notebook", pin=A.uuids[0], annotations={USE_ANNOTATION: "10"}))
+    team.create(pod("notebook", pin=A.uuids[0], annotations={USE_ANNOTATION: "10", USER: "ada"}))
     admin, stranger = cluster.through_service_proxy(), cluster.editor_of(new_namespace())
 
     def idle_jobs():
@@ -41,6 +46,21 @@ def test_what_a_pod_holds_and_wastes_reaches_those_who_may_see_it(cluster, team,
     assert team.name not in table
     url = f"http://{cluster.release.service('dashboard')}/internal/usage"
     assert team.name not in http("GET", url).text
+
+    def people(kubeconfig):
+        rows = cluster.report(*since, "--by=user,model", kubeconfig=kubeconfig)["usage"]
+        return {row["user"] for row in rows} - {None}
+
+    assert [people(each) for each in (admin, cluster.editor_of(team), stranger)] == [
+        {"ada"},
+        {"ada"},
+        set(),
+    ]
+    forged = {TOKEN_HEADER: cluster.user_of(team)[0]}
+    assert '"ada"' not in http("GET", url, params={"by": "namespace,user"}, headers=forged).text
+    cluster.namespaces.remove(team)
+    cluster.kubectl("delete", "namespace", team.name)
+    assert team.name in cluster.gpupin(*since, kubeconfig=admin).stdout
     assert "such as 7d" in http("GET", url, params={"since": "7"}).json()["problem"]
     assert http("GET", url, params={"by": "pod"}).status_code == 400
 
@@ -57,15 +77,16 @@ def test_the_process_behind_outside_use_shows_only_to_an_admin(cluster, team):
         return rows and rows[0]["processes"] and rows[0]["since"] and rows
 
     (row,) = wait_for("the process", explained)
-    assert row["processes"] == [{"pid": 4242, "name": name}]
+    assert row["processes"] == [{"pid": 4242, "name": name, "user": mock.ANY}]
     assert row["suspects"] == [f"{team.name}/sees-all"]
-    assert "miner\\x1b[2J (4242)" in cluster.gpupin("jobs", "-A").stdout
+    assert "miner\\x1b[2J (4242" in cluster.gpupin("jobs", "-A").stdout
 
     findings = [result["finding"] for result in cluster.report("doctor")["results"]]
     (finding,) = (
         text for text in findings if f"{uuid} on {B.name} is in outside use since" in text
     )
-    assert f"(PID 4242); suspects: {team.name}/sees-all" in finding
+    assert "(PID 4242)" in finding
+    assert f"; suspects: {team.name}/sees-all" in finding
 
     url = f"http://{cluster.release.service('dashboard')}/api/v1/jobs"
 

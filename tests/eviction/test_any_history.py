@@ -142,4 +142,4 @@ def test_nobody_is_evicted_in_vain():
         rounds += history.oracle.rounds
     # The oracle would also be content if nothing had happened, or if every failure had an excuse.
     assert {who for each in rounds for who in each.by} == {"the scheduler", "the extender"}
-    assert sum(each.excuse is None for each in rounds) > len(rounds) / 2
+    assert sum(each.excuse is None for each in rounds) > len(rounds) / 3

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from msgspec.structs import replace
 
+from gpupin.explain.cluster import Cluster
+from gpupin.explain.node_fit import node_fit
 from gpupin.model.allocate.booking import book
 from gpupin.model.formats import keys
 from gpupin.model.formats.relay_status import RelayDevice, RelayStatus
@@ -24,10 +26,8 @@ from gpupin.model.waiting.hold_review import review_holds
 from gpupin.settings import Mixing
 from gpupin.sources.objects.config_maps import ConfigMap
 from gpupin.sources.objects.holds import PublishedHolds
-from gpupin_cli.explain.node_fit import node_fit
-from sandbox.pods import pod
 from scheduler_ext.evict.plans import hold_for
-from tests.builders import GPU, SHARED, World, gpus
+from tests.builders import GPU, SHARED, World, constraints_of, gpus
 
 MACHINES = {name: gpus(name, 3) for name in ("a", "b")}
 A = MACHINES["a"]
@@ -137,7 +137,10 @@ class Agreement(RuleBasedStateMachine):
         for asked in [*self.ledger.waiting_pods(), *self.new_pods()]:
             passed, refused = self.extenders_answer(asked)
             said = {name: text.replace("node(s) had", "has") for name, text in refused.items()}
-            fits = {name: node_fit(fresh.state(name), asked, TOLERANT) for name in MACHINES}
+            fits = {
+                name: node_fit(Cluster(fresh), fresh.state(name), asked, constraints_of(**TOLERANT))
+                for name in MACHINES
+            }
             assert {name: fit.reason for name, fit in fits.items()} == dict.fromkeys(passed) | said
         for row in node_rows(View(fresh, self.world.now)):
             for amount in range(1, 5):
@@ -160,9 +163,10 @@ TestAgreement.settings = settings(max_examples=100, stateful_step_count=30)
 
 
 def explained(world, **fields):
-    fields.setdefault("gpus", 1)
-    spec = pod(**fields)["spec"]
-    return node_fit(world.ledger.state("a"), world.pod(**fields), spec)
+    fields = {"gpus": 1, **TOLERANT} | fields
+    return node_fit(
+        world.cluster, world.ledger.state("a"), world.pod(**fields), constraints_of(**fields)
+    )
 
 
 def test_a_node_that_is_out_of_service_has_nothing_free_in_any_figure():

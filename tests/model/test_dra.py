@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from claim_controller.taint_rules import wanted_rules
+from gpupin.explain.waiting import waiting_rows
 from gpupin.model.allocate.refusals import Code
 from gpupin.model.cluster.reasons import Reason
 from gpupin.model.cluster.selector_annotations import KIND, MODEL
@@ -14,7 +15,6 @@ from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.jobs import gpu_pods, job_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
-from gpupin.model.reports.waiting import waiting_rows
 from gpupin.sources.dra import WireClaim, WireSlice
 from gpupin.sources.dra.taint_rules import WireTaintRule
 from sandbox.hardware import H100, Machine
@@ -70,7 +70,7 @@ def put_rule(world, selector, key="maintenance", effect="NoSchedule"):
 
 
 def why(world):
-    (row,) = waiting_rows(view(world))
+    (row,) = waiting_rows(view(world), world.cluster)
     return " ".join(reason.cause for reason in row.reasons)
 
 
@@ -153,7 +153,7 @@ def test_claims_that_share_a_device_both_hold_it(world):
         (with_claims_for(5), "1 node has too few nvidia.com/gpu even when empty."),
         (with_claims_for(1, {MODEL: "L4"}), "too few nvidia.com/gpu that match gpupin.io/model"),
         (with_claims_for(1), "too few free nvidia.com/gpu (some are tainted)."),
-        (with_claims_for(1, resource="nvidia.com/mig-2g.20gb"), "No node has nvidia.com/mig-2g"),
+        (with_claims_for(1, resource="nvidia.com/mig-2g.20gb"), "mig-2g.20gb, and no node has any"),
         (with_claims_for(1) | {"resourceClaims": [{"name": "c"}]}, "has not been created yet"),
         ({"gpus": 1}, "only DRA devices"),
         ({"gpus": 1, **BY_DEFAULT}, "only DRA devices"),
@@ -181,7 +181,9 @@ def test_a_pod_that_waits_for_a_gpu_claim_of_its_own_is_listed(world, device_cla
     world.pend("waits", resourceClaims=[{"name": "c", "resourceClaimName": "mine"}], **BY_DEFAULT)
     request = {"exactly": {"deviceClassName": device_class, "count": 2}}
     put_claim(world, "mine", spec={"devices": {"requests": [request]}})
-    found = [(row.resources, row.reasons[0].code) for row in waiting_rows(view(world))]
+    found = [
+        (row.resources, row.reasons[0].code) for row in waiting_rows(view(world), world.cluster)
+    ]
     assert found == [({keys.DRA_GPU_CLASS: 2}, "claim")] * listed
 
 

@@ -85,7 +85,7 @@ def test_a_new_field_does_not_become_public_unnoticed():
         *("product", "mig_strategy", "relay", "relay_label", "topology", "unschedulable", "ready"),
         *("taints", "gpu_taints", "labels", "problems", "cordon_notes", "signals", "recoveries"),
         *("replaced_by", "last_relay_status", "uses_mps", "unidentified", "empty_mib"),
-        "reservations",
+        *("reservations", "mapped_resources"),
     }
     assert set(Reading.__struct_fields__) == {
         *("gpu_uuid", "gpu_instance", "sampled_at", "memory_mib", "percent", "pods", "host"),

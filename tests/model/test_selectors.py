@@ -15,7 +15,6 @@ from gpupin.model.reports.findings import Trouble, findings_of_waiting_pods, fin
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
 from gpupin.settings import Strategy
-from gpupin_cli.explain.node_fit import node_fit
 from sandbox.hardware import A100, H100, L4, Card, Machine
 from sandbox.pods import container
 from tests.builders import GPU, World, gpus, in_pairs, with_relay
@@ -160,7 +159,7 @@ def test_nodes_whose_devices_are_unknown_or_claimed_by_dra_take_no_selector():
     world.add(gpus("bare"), agent=False)
     world.add(gpus("dra", uses_dra=True), agent=False)
     for node in ("bare", "dra"):
-        assert world.refusal(node, gpus=1) is None
+        assert (world.refusal(node, gpus=1) is None) == (node != "dra")
         assert world.refusal(node, gpus=1, annotations={"gpupin.io/exclude": U[0]})
 
 
@@ -284,11 +283,8 @@ def test_free_and_explain_take_the_selector():
     rows = node_rows(View(world.ledger, world.now), read_selector(annotations))
     models = availability(rows, None)[GPU].models
     assert {name: room.total for name, room in models.items()} == {A100.model: 2}
-    asked, spec = (
-        world.pod(gpus=2, annotations=annotations),
-        {"tolerations": [{"operator": "Exists"}]},
-    )
-    assert node_fit(world.ledger.state("n"), asked, spec).devices == {"main": U[:2]}
+    (chosen,) = world.allocate("n", gpus=2, annotations=annotations).containers
+    assert list(chosen.uuids) == U[:2]
 
 
 def in_groups(*sizes):

@@ -12,6 +12,7 @@ from gpupin.model.reports.availability import PRODUCT_LABEL, availability
 from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
+from gpupin.settings import Pins
 from gpupin.sources.objects.kueue import ClusterQueue
 from gpupin_cli import output
 from gpupin_cli.commands import free
@@ -193,3 +194,28 @@ def test_a_queue_shows_its_quota_of_a_renamed_gpu_and_not_that_of_a_network_card
     world.add(gpus("n"), offers={"nvidia.com/a100": 4, "nvidia.com/hostdev": 2})
     row = msgspec.convert(queue, ClusterQueue).to_row(world.ledger.directory.is_gpu_resource)
     assert list(row.resources) == ["nvidia.com/a100"]
+
+
+PINNABLE = gpus("pinnable")
+
+
+@pytest.mark.parametrize(
+    ("node", "view", "is_offered"),
+    [
+        ({}, {}, True),
+        ({"unschedulable": True}, {}, False),
+        ({"annotations": {keys.CORDONED: PINNABLE.uuids[0]}}, {}, False),
+        ({"labels": {"nvidia.com/gpu.sharing-strategy": "mps"}}, {}, False),
+        ({}, {"pins": Pins.DENY}, False),
+    ],
+)
+def test_a_pin_is_offered_only_where_it_would_work(node, view, is_offered):
+    world = World()
+    world.add(PINNABLE, **node)
+    assert next(gpu_rows(View(world.ledger, world.now, **view))).pinnable == is_offered
+
+
+def test_no_pin_is_offered_that_would_wait_for_a_pod_whose_gpu_is_not_known():
+    world = World(PINNABLE)
+    world.run("any", PINNABLE.name, gpus=1)
+    assert not any(row.pinnable for row in gpu_rows(View(world.ledger, world.now)))

@@ -14,7 +14,7 @@ from gpupin.model.formats.processes import Process
 from gpupin.model.formats.reservation import Spec
 from gpupin.model.formats.signals import Signals, Xid
 from gpupin.model.reports.queues import QueueRow, Quota
-from gpupin.model.reports.usage import By, UsageReport, usage_row
+from gpupin.model.reports.usage import UsageReport, usage_row
 from gpupin.model.reservations.review import review
 from gpupin.model.usage.waste import WastedSince
 from sandbox.hardware import A100, H100, L4, Machine
@@ -57,7 +57,7 @@ def lab(site, long_names=False):
     for name in ("gpu-20", "gpu-21"):
         site.read(name)
 
-    site.state.processes = {SICKLY.uuids[0]: [Process(4242, "blender")]}
+    site.state.processes = {SICKLY.uuids[0]: [Process(4242, "blender", "root")]}
     site.state.waste.since = WastedSince(
         idle={PINNED.uuids[0]: time.time() - 5 * 3600},
         outside_use={SICKLY.uuids[0]: time.time() - 2.5 * 3600},
@@ -74,12 +74,13 @@ def lab(site, long_names=False):
         _queue(LONG_QUEUE if long_names else "vision", Quota(quota=1000), "its stopPolicy is Hold"),
     ]
     rows = [
-        usage_row(980, 910, 0, foreign=False, namespace="speech"),
-        usage_row(620, 240, 0, foreign=False, namespace="vision"),
-        usage_row(31, 25, 0, foreign=True, namespace=None),
+        usage_row(980, 910, 0, foreign=False, namespace="speech", user=None, model=H100.model),
+        usage_row(420, 200, 0, foreign=False, namespace="vision", user="ada", model=A100.model),
+        usage_row(200, 40, 0, foreign=False, namespace="vision", user="grace", model=H100.model),
+        usage_row(31, 25, 0, foreign=True, namespace=None, user=None, model=H100.model),
     ]
     site.state.usage = UsageReport(
-        by=By.NAMESPACE, since=0, until=0, step_seconds=60, usage=rows, gaps=[], notes=[]
+        by="namespace,user,model", since=0, until=1, step_seconds=60, usage=rows, gaps=[], notes=[]
     )
 
 

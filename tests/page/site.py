@@ -8,11 +8,12 @@ from werkzeug.serving import make_server
 
 from dashboard.access import Access
 from dashboard.app import create_app
+from dashboard.sharing import Answers
 from dashboard.state import DashboardState
 from gpupin.errors import ApiError
 from gpupin.model.cluster.devices import series_key
 from gpupin.model.cluster.readings import Average, Reading
-from gpupin.settings import IdleSettings, PrometheusSettings
+from gpupin.settings import AdmissionSettings, IdleSettings, Injection, PrometheusSettings
 from gpupin.sources.feed import Telemetry
 from tests.builders import World
 
@@ -22,12 +23,13 @@ TOKENS = {"ada-token": ("ada", "vision"), "admin-token": ("admin", "")}  # user,
 class Reviews:
     """The API server's two reviews. tests/e2e asks the real one."""
 
-    is_down = False
+    def __init__(self):
+        self.is_down, self.asked = False, []
 
     def create(self, path, body, timeout):
         if self.is_down:
             raise ApiError(0, "[Errno 111] Connection refused")
-        spec = body["spec"]
+        self.asked.append(spec := body["spec"])
         if "token" not in spec:
             asked = (spec["user"], spec["resourceAttributes"]["namespace"])
             return {"status": {"allowed": asked in TOKENS.values()}}
@@ -58,13 +60,16 @@ class StillFeed:
 
 
 class Site:
-    def __init__(self, *, public_names=False):
+    def __init__(self, *, public_names=False, reuse=0):
+        """By default no answer is used again, so that a test sees its changes at once."""
         self.world, self.api = World(), Reviews()
         self.world.now = time.time() - 6 * 3600
-        self.state = DashboardState(
-            self.api, StillFeed(self.world.ledger, self.api), IdleSettings()
-        )
-        self.app = create_app(self.state, Access(self.api, public_names=public_names))
+        feed = StillFeed(self.world.ledger, self.api)
+        admission = AdmissionSettings(injection=Injection.DRA)
+        self.state = DashboardState(self.api, feed, self.world.cluster, IdleSettings(), admission)
+        self.state.answers = Answers(reuse)
+        self.access = Access(self.api, public_names=public_names)
+        self.app = create_app(self.state, self.access)
         self.app.before_request(self.state.note_times)
         self.impostor = None  # a WSGI application that answers the API in the dashboard's place
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
@@ -88,7 +93,7 @@ class Site:
 
     def pend(self, ref, minutes, **fields):
         namespace, name = ref.split("/")
-        waiting = self.world.pod(name, namespace=namespace, **fields)
+        waiting = self.world.pend(name, namespace=namespace, **fields)
         self.world.ledger.put_pod(replace(waiting, created_at=time.time() - 60 * minutes))
 
     def read(self, node, loads=()):

@@ -77,17 +77,22 @@ def test_the_four_questions_have_their_answers(site, browser):
     assert "Free replicas 7 of 8" in cards[-1]
 
     browser.click("#questions a:nth-child(3)")
-    assert f"vision/large 8 × {GPU} 3 h 6 nodes have too few free" in browser.text("main")  # noqa: RUF001
-    assert "is pinned by another pod. Held by vision/notebook" in browser.text("main")
+    assert f"8 × {GPU} 3 h It waits for GPUs: 2 nodes have" in browser.text("main")  # noqa: RUF001
+    assert "is pinned by another pod (vision/notebook)" in browser.text("main")
+    assert "even when empty" not in browser.text("main")
+    browser.click(".never summary")
+    assert f"too few {GPU} even when empty" in browser.text(".never")
     assert "12 of 12 gpu, and 2 borrowed" in browser.text("tr[data-key=speech]")
     assert "stopped its stopPolicy is Hold" in browser.text("tr[data-key=vision]")
 
     browser.click("#questions a:nth-child(4)")
-    idle, outside, suspects, usage = browser.texts("section")
+    idle, outside, suspects, usage, by_user, by_model = browser.texts("section")
     assert "vision/notebook gpu-3 1 0% 36.0 GiB 5 h 5" in idle
-    assert "2 h 80% 71.7 GiB blender pid 4242 speech/debug" in outside
+    assert "2 h 80% 71.7 GiB blender pid 4242, user root speech/debug" in outside
     assert "speech/debug gpu-2 all" in suspects
-    assert "vision 620 240 380 39%" in usage
+    assert "Share used vision 620 240 380 39% speech" in usage
+    assert "ada vision 420 200 220 48% grace" in by_user
+    assert f"{A100.model} 420" in by_model
 
 
 def test_a_tile_is_green_only_if_it_can_be_had_and_shows_its_own_figure(site, browser):
@@ -170,12 +175,89 @@ def test_the_search_finds_what_was_meant(site, browser):
     assert [row.split()[0] for row in browser.texts("tbody tr")] == ["speech/sweep"]
 
 
+def test_the_search_takes_what_people_paste(site, browser):
+    browser.open(f"{site.url}?view=jobs")
+
+    def found(words):
+        browser.search(words)
+        return browser.texts("[data-heading=Pod] b")
+
+    assert found(PINNED.uuids[0][-12:]) == found("pod/notebook") == ["vision/notebook"]
+    assert found(f"{PINNED.uuids[0]}, {PINNED.uuids[1]}") == ["vision/notebook", "vision/render"]
+    assert found("h100") == ["speech/train-0"]
+
+
+def test_a_link_or_a_search_brings_its_row_into_view(site, browser):
+    many = Machine("gpu-8")
+    for _ in range(8):
+        many.add(A100, slices=["1g.5gb"] * 7)
+    site.world.add(many)
+    is_in_view = """const box = document.querySelector('tr.marked').getBoundingClientRect();
+        return scrollY > 0 && box.top >= 0 && box.bottom <= innerHeight"""
+    browser.open(f"{site.url}?q={many.uuids[-1]}")
+    assert browser.run(is_in_view)
+    browser.open(site.url, 390)
+    browser.search(many.uuids[-2])
+    assert browser.run(is_in_view)
+
+
+def test_show_nodes_leads_to_the_free_ones(site, browser):
+    browser.open(site.url)
+    browser.click(f".card[data-key='{GPU} {A100.model}'] a")
+    assert browser.texts(".who b") == ["gpu-4"]
+
+
+def test_every_table_can_be_sorted(site, browser):
+    browser.open(f"{site.url}?view=jobs")
+
+    def by(position):
+        browser.click(f"th:nth-child({position}) a")
+        return browser.texts("[data-heading=Pod] b")
+
+    assert (by(1)[0], by(1)[0]) == ("speech/demo", "vision/render")
+    assert (by(6)[0], query(browser)["sort"]) == ("speech/train-0", ["-Memory"])
+    assert by(6)[0] == "vision/embed"
+
+
+def test_a_sick_gpu_is_on_the_first_screen_and_marks_its_job(site, browser):
+    lost = Machine("gpu-9").add(A100, 2)
+    site.world.add(lost)
+    site.run("vision/unlucky", "gpu-9", gpus=1)
+    site.read("gpu-9", {0: (90, "vision/unlucky")})
+    lost.gpus[0] = msgspec.structs.replace(lost.gpus[0], lost=True)
+    site.world.add(lost)
+    site.world.ledger.observe("gpu-9", {}, time.time() + 3600)
+    browser.open(site.url)
+    assert "2 GPUs are sick, and 1 job is on them" in browser.text("#alerts")
+    browser.click("#alerts a")
+    assert "vision/unlucky" in browser.text(f"tr[data-key={lost.uuids[0]}]")
+    assert "sick GPU" in browser.text("tr[data-key='vision/unlucky']")
+
+
+def test_without_prometheus_waste_is_not_known(site, browser):
+    site.state.waste.averages.clear()
+    site.state.usage, site.state.feed.telemetry.problem = None, "Prometheus is away"
+    browser.open(f"{site.url}?view=waste")
+    assert browser.texts("#questions b")[3].startswith("Not known")
+    assert [text[:9] for text in browser.texts(".empty")] == ["Not known"] * 2
+
+
+def test_cancel_clears_the_token(private_site, browser):
+    browser.open(private_site.url)
+    browser.click("[data-action=sign-in]")
+    browser.press("secret")
+    browser.click("#sign-in [data-action=close]")
+    wait_for(
+        "an empty field", lambda: browser.run("return !document.querySelector('#token').value")
+    )
+
+
 def test_by_keyboard_every_step_is_in_the_address(site, browser):
     browser.open(site.url)
     browser.press("/", "a100", Keys.TAB, Keys.TAB, Keys.ENTER)
     assert query(browser) == {"view": ["nodes"], "q": ["a100"]}
     assert browser.texts("[open] .who b") == ["gpu-3", "gpu-4", "gpu-20"]
-    browser.press(*[Keys.TAB] * 5, Keys.ENTER)
+    browser.press(*[Keys.TAB] * 6, Keys.ENTER)
     assert query(browser)["closed"] == ["gpu-3"]
     assert browser.run("return document.activeElement.parentNode.dataset.key") == "gpu-3"
 
@@ -312,7 +394,7 @@ def test_old_figures_stay_and_say_so_when_something_else_answers(site, browser):
     site.impostor = None
     browser.refresh()
     browser.wait_for(A100.model, "main")
-    assert browser.text("#alerts") == ""
+    assert browser.text("#alerts") == "Problem: 1 GPU is sick. Show it"
 
 
 def test_many_nodes_come_a_page_at_a_time(browser):

@@ -67,9 +67,9 @@ class History:
 
 def _scenes():
     """Three views of one cluster, and one of it with nothing held."""
-    first, second, third, empty = (World(A, B, MIG) for _ in range(4))
-    first.run("pin", "a", pin=A.uuids[0], namespace="vision")
-    first.run("unlocated", "b", gpus=2, namespace="speech")
+    first, second, third, empty = (World(A, B, MIG, user_label=("who",)) for _ in range(4))
+    first.run("pin", "a", pin=A.uuids[0], namespace="vision", labels={"who": "ada"})
+    first.run("unlocated", "b", gpus=2, namespace="speech", annotations={"who": "grace"})
     measure(first, A, {0: 50})
 
     second.run("next-pin", "a", pin=A.uuids[0], namespace="speech")
@@ -125,6 +125,9 @@ def known_history():
     _add_usage(history, cluster="prod")
     _add_usage(history, cluster="relabelled", relabel=_with_target_namespace)
     history.add_scrapes(first, hour(0), hour(2), every=120, cluster="slow")
+    for cluster, intervals in (("slowed", (15, 60)), ("hastened", (120, 30))):
+        for at, every in enumerate(intervals):
+            history.add_scrapes(first, hour(at), hour(at + 1), every=every, cluster=cluster)
     for replica in "01":  # two Prometheus servers behind a Thanos that does not deduplicate
         history.add_scrapes(first, hour(0), hour(2), cluster="twice", replica=replica)
     history.add("gpupin_gpus", 64, hour(0), hour(2), cluster="larger")

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from gpupin.errors import GpupinError
 from gpupin.model.formats.period import DAY, HOUR, duration, parse_period, timestamp
+from gpupin.model.reports.usage import labels_for
 from gpupin.sources.kube.client import Kube
 from gpupin_cli import output
 from gpupin_cli.main import main
@@ -49,6 +50,7 @@ def test_the_table_has_a_row_for_outside_use_and_a_note_of_the_gaps(usage):
 def test_json_has_the_fields_of_its_grouping_alone(usage):
     report = json.loads(usage("--output=json", "--namespace=speech").stdout)
     figures = {"heldHours": 5, "usedHours": 1, "idleHours": 0, "unmeasuredHours": 4}
+    figures["borrowedHours"] = 0
     assert report["usage"] == [{"namespace": "speech", "foreign": False, **figures}]
     assert (report["since"], report["until"], len(report["gaps"])) == (START, END, 2)
 
@@ -82,9 +84,26 @@ def test_text_in_a_csv_stays_text(text, cell, capsys):
     assert list(csv.reader(io.StringIO(capsys.readouterr().out)))[1:] == [[cell, "-1.5"]]
 
 
-def test_a_namespace_cannot_narrow_another_grouping(usage):
-    result = usage("--by=node", "-n", "speech")
-    assert (result.exit_code, "leave out --namespace" in result.stderr) == (2, True)
+@pytest.mark.parametrize(
+    ("flags", "rows"),
+    [
+        (["--by=node", "-n", "speech"], [["b", 4], ["a", 1]]),
+        (["--by=user", "--model=a100"], [["ada", 2], [None, 1.9333], [None, 0.9333]]),
+        (["--by=Namespace, model", "--user=grace"], [["speech", "NVIDIA L4", 4]]),
+        (["--by=model", "--node=mig"], [["NVIDIA H100 80GB HBM3", 0.4]]),
+    ],
+)
+def test_any_filter_goes_with_any_grouping(usage, flags, rows):
+    report = json.loads(usage("--output=json", *flags).stdout)
+    names = labels_for(report["by"])
+    assert [[*map(row.get, names), row["heldHours"]] for row in report["usage"]] == rows
+
+
+def test_people_have_rows_of_their_own_and_a_slip_is_refused(usage):
+    names = [line.split("  ")[0] for line in usage("--by=user").stdout.splitlines()]
+    assert names == ["USER", "grace", "(unknown)", "ada", "(outside use)"]
+    result = usage("--by=namespace,person")
+    assert (result.exit_code, "not one of: namespace, user" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +114,10 @@ def test_a_namespace_cannot_narrow_another_grouping(usage):
         ("2026-02-28", "2026-03-01", (36, 12)),
         ("2026-03-01T08:00+01:00", "2026-03-01 11:00Z", (5, 1)),
         ("2026-03-01", "2026-04-01", (12, 0)),
+        ("2026-02", None, (28 * 24 + 12, 12)),
+        ("2025-12", None, (90 * 24 + 12, 59 * 24 + 12)),
+        (" 2026-03", None, (12, 0)),
+        ("2026-02", "2026-02-02", (28 * 24 + 12, 27 * 24 + 12)),
     ],
 )
 def test_a_period_is_given_by_durations_or_times(since, until, hours_ago):
@@ -104,7 +127,10 @@ def test_a_period_is_given_by_durations_or_times(since, until, hours_ago):
 @pytest.mark.parametrize(
     ("since", "until", "complaint"),
     [
-        *((text, None, "such as 7d") for text in ("7", "", "-7d", "1M", "1mo", "7 days", "nan")),
+        *(
+            (text, None, "such as 7d")
+            for text in ("7", "", "-7d", "1M", "1mo", "2026-13", "7 days", "nan")
+        ),
         ("9" * 5000 + "d", None, "such as 7d"),
         ("1d]) or vector(1", None, "such as 7d"),
         ("7d", "2026-02-30", '--until "2026-02-30" is neither'),

@@ -8,6 +8,7 @@ import pytest
 from gpupin.model.formats import keys
 from gpupin.model.formats.processes import ANNOTATION, MAX_PER_DEVICE, Process
 from gpupin.sources.objects.processes import read_processes as read_reports
+from node_agent import processes
 from node_agent.processes import ProcessReporter, read_processes
 from sandbox.hardware import H100
 from sandbox.nvml import Hardware, Library
@@ -20,7 +21,8 @@ FIRST, SECOND, SLICE, _ = MACHINE.uuids
 
 
 @pytest.fixture
-def hardware(monkeypatch):
+def hardware(monkeypatch, tmp_path):
+    monkeypatch.setattr(processes, "PROC", tmp_path)
     hardware = Hardware(MACHINE.gpus)
     monkeypatch.setattr(pynvml, "nvmlLib", Library(lambda: hardware))
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
@@ -42,6 +44,16 @@ def test_a_gpu_that_fails_does_not_hide_the_processes_of_the_others(hardware):
     assert read_processes() == {SECOND: [Process(2, "two")]}
 
 
+def test_a_process_has_its_users_name_on_the_node_or_else_the_number(hardware, tmp_path):
+    for pid, uid in ((7, 1000), (8, 100)):
+        (tmp_path / str(pid)).mkdir()
+        (tmp_path / f"{pid}/status").write_text(f"Name:\tx\nUid:\t{uid}\t0\t0\t0\nGid:\t5\n")
+    (tmp_path / "1/root/etc").mkdir(parents=True)
+    (tmp_path / "1/root/etc/passwd").write_text("# users\nada:x:1000:100::/home/ada:/bin/sh\n")
+    hardware.processes = {FIRST: dict.fromkeys((7, 8, 9), "python")}
+    assert [each.user for each in read_processes()[FIRST]] == ["ada", "100", None]
+
+
 class Api(CannedCluster):
     def __init__(self, **spec):
         super().__init__()
@@ -56,7 +68,7 @@ class Api(CannedCluster):
 
 @pytest.mark.parametrize(
     ("host_pid", "written"),
-    [(True, [f'{{"{FIRST}":[{{"pid":1,"name":"x"}}]}}', None]), (False, [])],
+    [(True, [f'{{"{FIRST}":[{{"pid":1,"name":"x","user":null}}]}}', None]), (False, [])],
 )
 def test_it_writes_on_change_alone_and_only_if_it_sees_the_nodes_pids(hardware, host_pid, written):
     api = Api(hostPID=host_pid)

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from gpupin.model.formats.period import MINUTE, Period
-from gpupin.model.reports.usage import By
 from gpupin.settings import PrometheusSettings
 from gpupin.sources.prometheus.dcgm import Dcgm
 from gpupin.sources.prometheus.usage import read_usage
@@ -48,6 +47,6 @@ def victoria_metrics(tmp_path_factory):
     ],
 )
 def test_it_gives_the_gaps_and_hours_that_prometheus_does(victoria_metrics, dcgm_of, period, gaps):
-    report = read_usage(victoria_metrics, period, By.NAMESPACE)
+    report = read_usage(victoria_metrics, period, "namespace")
     assert [(gap.since, gap.until) for gap in report.gaps] == gaps
-    assert report.usage == read_usage(dcgm_of("prod"), period, By.NAMESPACE).usage
+    assert report.usage == read_usage(dcgm_of("prod"), period, "namespace").usage

@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
+from gpupin.explain.waiting import waiting_rows
 from gpupin.model.formats import keys
 from gpupin.model.formats.period import DAY, HOUR
 from gpupin.model.reports.gpus import gpu_rows
 from gpupin.model.reports.nodes import node_rows
 from gpupin.model.reports.view import View
-from gpupin.model.reports.waiting import waiting_rows
 from gpupin.model.state.ledger import Ledger
 from gpupin.sources.objects.config_maps import ConfigMap
 from gpupin.sources.objects.holds import PublishedHolds
@@ -40,7 +40,9 @@ class Queue(Campus):
 
     def place_of(self, name="large"):
         return next(
-            row.line for row in waiting_rows(View(self.ledger, self.now)) if row.name == name
+            row.line
+            for row in waiting_rows(View(self.ledger, self.now), self.cluster)
+            if row.name == name
         )
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from gpupin.model.formats import keys
+from gpupin.model.formats.keys import DEFAULT_SCHEDULER
 from gpupin.settings import Routing
 from gpupin.sources.kube.client import Json
 from gpupin.text import quoted
-from webhook.admission import DEFAULT_SCHEDULER, Admission, Objection, warn
+from webhook.admission import Admission, Objection, warn
 from webhook.edits import manifest
 
 

@@ -58,11 +58,24 @@ spec:
   {{- include "gpupin.ledgerRules" . | nindent 2 }}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [default], verbs: [list]}
+  # To list the workloads whose next pod is refused.
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   {{- if not .Values.dashboard.publicNames }}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
 {{- include "gpupin.prometheusBinding" $dashboard }}
+---
+# It has no rights. To whoever may create a token for it, `gpupin usage` shows all names.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpupin.metadata" (list . "usage-reader") | nindent 2 }}
+automountServiceAccountToken: false
 {{- with .Values.dashboard.viewers }}
 ---
 # Lets the gpupin command read the dashboard through the API server, with no port-forward.

@@ -32,6 +32,21 @@ def quota_refusal(
         return next(filter(None, (_check(ledger, pod, quota, ahead) for quota in covering)), None)
 
 
+def refusal_by_kubernetes(ledger: Ledger, pod: Pod, quotas: Iterable[Quota]) -> str | None:
+    """Why the API server would not create the pod. It charges limits, those of waiting pods too."""
+    others = [each for each in ledger.pods() if each.namespace == pod.namespace]
+    for quota in (each for each in quotas if covers(each.scope, pod.traits)):
+        charged = [dict(each.demand.limits) for each in others if covers(quota.scope, each.traits)]
+        for resource, amount in pod.demand.limits:
+            used, hard = sum(each.get(resource, 0) for each in charged), quota.hard.get(resource)
+            if hard is not None and used + amount > hard:
+                return (
+                    f"it would exceed ResourceQuota {quota.name}: the namespace's pods request "
+                    f"{used} of its {hard} {resource}, and the pod asks for {amount} more"
+                )
+    return None
+
+
 def _waiters_that_go_first(ledger: Ledger, pod: Pod) -> Iterator[Waiter]:
     """A pod that others were evicted for keeps its quota even from pods of higher priority. Those
     could run on another node, and the evictions would have been in vain."""

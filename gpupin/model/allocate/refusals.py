@@ -33,6 +33,8 @@ class Code(StrEnum):
     ONLY_DRA = "only-dra"
     MAY_BE_IN_USE = "may-be-in-use"
     TOO_FEW = "too-few"
+    TOO_FEW_EXIST = "too-few-exist"
+    RESERVED_FOR_PINS = "reserved-for-pins"
     MALFORMED_SELECTOR = "malformed-selector"
     NO_MATCH = "no-match"
     KUBELET_MAY_PICK_OTHERS = "kubelet-may-pick-others"
@@ -45,6 +47,18 @@ class Code(StrEnum):
     OVER_QUOTA = "over-quota"
 
 
+_FINAL = (
+    Code.NO_SUCH_DEVICE,
+    Code.NO_SUCH_RESOURCE,
+    Code.ONLY_DRA,
+    Code.TOO_FEW_EXIST,
+    Code.MALFORMED_SELECTOR,
+    Code.NO_MATCH,
+    Code.KUBELET_MAY_PICK_OTHERS,
+    Code.MUST_BE_RECREATED,
+)
+
+
 class Refusal(Struct, frozen=True, gc=False):
     code: Code | Reason
     cause: str  # what the node has; or, with a `device`, what that device is
@@ -55,6 +69,11 @@ class Refusal(Struct, frozen=True, gc=False):
     def summary(self) -> str:
         """Completes "the node has ..."."""
         return f"{self.device} {self.cause}" if self.device else self.cause
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the pod could not have the node even if no other pod were there."""
+        return self.code in _FINAL
 
     @property
     def temporary(self) -> bool:
@@ -146,7 +165,7 @@ def only_dra(resource: str) -> Refusal:
 
 
 def too_few_exist(resource: str) -> Refusal:
-    return Refusal(Code.NO_MATCH, f"too few {resource} even when empty", LIST_DEVICES)
+    return Refusal(Code.TOO_FEW_EXIST, f"too few {resource} even when empty", LIST_DEVICES)
 
 
 def too_few_untainted(resource: str) -> Refusal:
@@ -168,7 +187,7 @@ def reserved(resource: str) -> Refusal:
 
 def reserved_for_pins(resource: str) -> Refusal:
     return Refusal(
-        Reason.RESERVED,
+        Code.RESERVED_FOR_PINS,
         f"too few free {resource} (those of this namespace are reserved for pins only)",
         "Pin them. Requests need a GPUReservation of the whole node, or a relay in mode exact.",
     )
@@ -203,7 +222,7 @@ def malformed_selector(problem: Problem) -> Refusal:
     return Refusal(Code.MALFORMED_SELECTOR, cause, problem.remedy)
 
 
-def too_few_match(resource: str, rule: Rule) -> Refusal:
+def too_few_match(resource: str, rule: Rule | str) -> Refusal:
     return Refusal(Code.NO_MATCH, f"too few {resource} that match {rule}", LIST_DEVICES)
 
 
@@ -212,8 +231,12 @@ def too_few_free_match(resource: str, part: str) -> Refusal:
 
 
 def no_such_set(resource: str, selector: Selector) -> Refusal:
-    parts = [NVLINK] * selector.nvlink + [HAMI_NUMA_BIND] * selector.one_numa_node
-    return too_few_free_match(resource, " and ".join(parts))
+    return too_few_free_match(resource, about_the_set(selector))
+
+
+def about_the_set(selector: Selector) -> str:
+    """The annotations that a container's devices must meet together."""
+    return " and ".join([NVLINK] * selector.nvlink + [HAMI_NUMA_BIND] * selector.one_numa_node)
 
 
 def pins_do_not_match(part: str) -> Refusal:

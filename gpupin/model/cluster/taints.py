@@ -19,6 +19,11 @@ class Taint(Struct, frozen=True, gc=False):
         return self.effect == "PreferNoSchedule"
 
     @property
+    def lasts(self) -> bool:
+        """Kubernetes' own taints pass, as when a node is cordoned or not ready."""
+        return not self.key.startswith("node.kubernetes.io/")
+
+    @property
     def bars_claims(self) -> bool:
         """A device's taint may also have the effect `None`, which only informs."""
         return self.effect in ("NoSchedule", "NoExecute")

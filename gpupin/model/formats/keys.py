@@ -49,8 +49,9 @@ RECLAIM = "gpupin.io/reclaim"
 RECLAIM_UNUSED_AFTER = "gpupin.io/reclaim-unused-after"
 RECLAIM_AFTER = "gpupin.io/reclaim-after"
 
-# Kubernetes' own. The lock holds only on nodes that have it.
-HOSTNAME_LABEL = "kubernetes.io/hostname"
+# Kubernetes' own.
+HOSTNAME_LABEL = "kubernetes.io/hostname"  # the lock holds only on nodes that have it
+DEFAULT_SCHEDULER = "default-scheduler"
 
 # Cluster Autoscaler adds no node for a pod until it is this old.
 SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"

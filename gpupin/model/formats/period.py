@@ -13,6 +13,7 @@ MAX_DAYS = 400  # a year's report, with some time to ask for it
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
 _PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([wdhms])", re.ASCII)
 _DURATION = re.compile(f"({_PART.pattern}){{1,5}}", re.ASCII)
+_MONTH = re.compile(r"(\d{4})-(0[1-9]|1[0-2])", re.ASCII)
 
 
 class Period(NamedTuple):
@@ -25,7 +26,11 @@ class Period(NamedTuple):
 
 
 def parse_period(since: str, until: str | None, now: float) -> Period:
-    """A period that reaches into the future ends now, so that one can ask for this month."""
+    """A period that reaches into the future ends now, so that one can ask for this month.
+    A month with no `until` is that whole month."""
+    if not until and (month := _MONTH.fullmatch(since.strip())):
+        years, index = divmod(int(month[2]), 12)
+        until = f"{int(month[1]) + years:04}-{index + 1:02}"
     end = min(now, _moment("--until", until, now)) if until else now
     period = Period(_moment("--since", since, now), end)
     if period.seconds <= 0:
@@ -63,10 +68,10 @@ def _moment(flag: str, text: str, now: float) -> float:
     if (seconds := parse_duration(text)) is not None:
         return now - seconds
     try:
-        moment = datetime.fromisoformat(text.strip())
+        moment = datetime.fromisoformat(text.strip() + "-01" * bool(_MONTH.fullmatch(text.strip())))
     except ValueError:
         raise GpupinError(
             f"{flag} {quoted(text)} is neither a duration in w, d, h, m or s, such as 7d or 1h30m, "
-            "nor a date or time, such as 2026-03-01 or 2026-03-01T08:00+01:00"
+            "nor a month, date or time, such as 2026-03, 2026-03-01 or 2026-03-01T08:00+01:00"
         ) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -18,6 +18,8 @@ class Process(Struct, frozen=True):
     pid: int  # on the node, not in a container
     # Chosen by whoever started it. Null if it has ended meanwhile, or the name is not UTF-8.
     name: Annotated[str, Meta(max_length=MAX_NAME_CHARACTERS)] | None = None
+    # Its Unix user's name on the node, or else the number. Null if it has ended meanwhile.
+    user: Annotated[str, Meta(max_length=MAX_NAME_CHARACTERS)] | None = None
 
 
 Processes = Mapping[str, Sequence[Process]]  # by the device's UUID

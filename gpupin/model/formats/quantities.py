@@ -29,3 +29,13 @@ def parse_quantity(quantity: Quantity) -> Decimal | None:
 def whole_number(quantity: Quantity | None) -> int:
     """Rounds down. A malformed quantity is 0 here, since the API server will refuse it."""
     return int(parse_quantity(quantity or 0) or 0)
+
+
+def readable_amount(resource: str, thousandths: int) -> str:
+    """As one would write it in a manifest, with one decimal where it is a size."""
+    amount = thousandths / 1000
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        for unit, size in (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20)):
+            if amount >= size:
+                return f"{round(amount / size, 1):g}{unit}"
+    return f"{amount:.15g}"

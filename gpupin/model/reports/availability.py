@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import field
 from msgspec.structs import asdict, replace
 
 from gpupin.model.cluster import dra
@@ -35,6 +36,8 @@ class Line(Figures):
     annotations: dict[str, str]
     node_selector: dict[str, str]
     tolerations: list[Toleration]
+    # Where DRA and the device plugin offer the same model: the nodes of the other sort.
+    avoid_nodes: list[str] = field(default_factory=list)
 
 
 class Room(Figures):
@@ -77,7 +80,20 @@ def availability(
     by_resource = defaultdict(list)
     for row in rows:
         by_resource[row.resource].append(row)
-    return {name: _resource(by_resource[name], prometheus_problem) for name in sorted(by_resource)}
+    rooms = {name: _resource(by_resource[name], prometheus_problem) for name in sorted(by_resource)}
+    for name, room in rooms.items():
+        others = (other for other in rooms if other != name and rooms[other].limit == room.limit)
+        _avoid(room, [row for other in others for row in by_resource[other]])
+    return rooms
+
+
+def _avoid(room: ResourceRoom, rivals: Sequence[NodeRow]) -> None:
+    """The webhook sends a pod with a selector to DRA nodes if any could serve it, free or not."""
+    for of_model in (room, *room.models.values()) if rivals else ():
+        for line in of_model.kinds.values():
+            model = line.annotations.get(MODEL)
+            same = (r for r in rivals if not model or any(is_model(model, m) for m in r.models))
+            line.avoid_nodes = sorted({row.name for row in same}) if line.annotations else []
 
 
 def _resource(rows: Sequence[NodeRow], prometheus_problem: str | None) -> ResourceRoom:

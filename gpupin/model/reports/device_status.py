@@ -10,7 +10,7 @@ from gpupin.model.allocate.line import held_against, held_devices
 from gpupin.model.allocate.reserved import kept_from
 from gpupin.model.cluster import dra
 from gpupin.model.cluster.pods import new_pod
-from gpupin.model.cluster.reasons import State, main_reason
+from gpupin.model.cluster.reasons import Reason, State, main_reason
 from gpupin.model.cluster.requests import Demand, DeviceRequest
 from gpupin.model.cluster.selectors import Selector
 from gpupin.model.reports.nodes import why_closed
@@ -116,6 +116,12 @@ def _caveat(node: NodeState, status: DeviceStatus, offer: _Offer) -> tuple[Cavea
     if offer.free < offer.idle:
         return Caveat.UNSURE, f"requests get only {offer.free} of {offer.idle} such devices"
     return None
+
+
+def can_be_pinned_now(node: NodeState, each: DeviceState) -> bool:
+    """Under MPS a pinned pod would start, but CUDA would refuse it."""
+    is_usable = not (node.node.out_of_service or (node.node.uses_mps and not each.device.is_slice))
+    return is_usable and set(each.reasons) <= {Reason.HIDDEN} and not _why_not_pinnable(node, each)
 
 
 def _why_not_pinnable(node: NodeState, each: DeviceState) -> str | None:

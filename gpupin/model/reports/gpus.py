@@ -8,8 +8,9 @@ from gpupin.model.cluster import health
 from gpupin.model.cluster.devices import Device, Kind
 from gpupin.model.cluster.reasons import State
 from gpupin.model.cluster.topology import NVLINK_SCORE
-from gpupin.model.reports.device_status import Caveat, DeviceStatus, statuses
+from gpupin.model.reports.device_status import Caveat, DeviceStatus, can_be_pinned_now, statuses
 from gpupin.model.reports.jobs import device_is_idle
+from gpupin.model.reports.nodes import Toleration
 from gpupin.model.reports.view import Row, View
 from gpupin.model.state.device_state import DeviceState
 from gpupin.model.state.node_state import NodeState
@@ -60,12 +61,18 @@ class GpuRow(Row):
     borrowed: bool  # a holder has borrowed it
     held_since: float | None  # for a pod in the line, which gets it once it is free
     taints: list[str]  # under DRA: those that keep claims off it
+    pinnable: bool  # a new pod that pins it would start now, with these tolerations
+    tolerations: list[Toleration]
 
 
 def gpu_rows(view: View) -> Iterator[GpuRow]:
     for state in view.states():
-        rows = [_row(view, state, status) for status in statuses(state)]
-        yield from sorted(rows, key=lambda row: (row.index or 0, bool(row.parent)))
+        yield from gpu_rows_on(view, state)
+
+
+def gpu_rows_on(view: View, state: NodeState) -> list[GpuRow]:
+    rows = [_row(view, state, status) for status in statuses(state)]
+    return sorted(rows, key=lambda row: (row.index or 0, bool(row.parent)))
 
 
 def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
@@ -107,6 +114,8 @@ def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:
         ),
         held_since=state.line.hold.since if state.line and status.is_held else None,
         taints=[taint.name for taint in device.taints],
+        pinnable=view.delivers_pin(device) and can_be_pinned_now(state, each),
+        tolerations=[Toleration(t.key, t.value) for t in node.taints if t.lasts and not t.is_soft],
     )
 
 

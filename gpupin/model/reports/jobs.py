@@ -44,10 +44,13 @@ class JobRow(Row):
     notice_until: float | None  # from when it may be evicted for an owner
     reclaim_reason: EvictionReason | None  # `unused` or `overtime`, while it has notice of reclaim
     reclaim_from: float | None  # from when it may be evicted for a waiting pod
+    sick_devices: list[str]  # among its devices; a lost one is sick too
+    user: str | None  # by `userLabels`; null too where the viewer may not see the pod
 
 
-def gpu_pods(view: View) -> list[Pod]:
-    pods = view.ledger.pods()
+def gpu_pods(view: View, among: Iterable[Pod] | None = None) -> list[Pod]:
+    """By default, of all pods, with the suspects."""
+    pods = view.ledger.pods() if among is None else among
     # A claim or a resource under nvidia.com/ may be for anything, a network card too.
     found = [
         pod
@@ -57,7 +60,8 @@ def gpu_pods(view: View) -> list[Pod]:
         or _claimed(view, pod)
         or _held(view, pod)
     ]
-    return list({pod.uid: pod for pod in (*suspected_pods(view), *found)}.values())
+    suspects = suspected_pods(view) if among is None else []
+    return list({pod.uid: pod for pod in (*suspects, *found)}.values())
 
 
 def asked_for(view: View, pod: Pod) -> dict[str, int]:
@@ -129,7 +133,7 @@ def _row(view: View, pod: Pod) -> JobRow:
     idle = average is not None and _is_idle(view, average)
     idle_since, wasted = _waste(view, pod, devices) if idle else (None, None)
     visible, suspect = view.may_see(pod.namespace), view.ledger.suspects().get(pod.uid)
-    standing = standing_of(view.ledger, pod)
+    standing, state = standing_of(view.ledger, pod), view.ledger.state(pod.node or "")
     notices = view.ledger.plans().reclaim_notices_of(pod.uid)
     reclaim = min(notices, key=lambda reason: notices[reason].until, default=None)
     return JobRow(
@@ -156,6 +160,8 @@ def _row(view: View, pod: Pod) -> JobRow:
         notice_until=standing.notice_until,
         reclaim_reason=reclaim,
         reclaim_from=notices[reclaim].until if reclaim else None,
+        sick_devices=[d.uuid for d in devices if state and state.devices[d.uuid].sick],
+        user=pod.user if visible else None,
     )
 
 

@@ -1,12 +1,12 @@
 """A row per device in outside use, with all that is known of the cause."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import field
 
 from gpupin.model.formats.processes import Process
-from gpupin.model.reports.view import Row, View
+from gpupin.model.reports.view import ALL_NAMESPACES, Row, View
+from gpupin.model.state.node_state import NodeState
 
 
 class OutsideUseRow(Row):
@@ -20,15 +20,21 @@ class OutsideUseRow(Row):
     suspects: list[str | None]  # the node's, as `namespace/name` or null like a device's holders
 
 
-def outside_use_rows(view: View) -> Iterator[OutsideUseRow]:
-    suspects: dict[str | None, list[str | None]] = defaultdict(list)
-    for _, (pod, _) in sorted(view.ledger.suspects().items()):
-        suspects[pod.node].append(pod.ref if view.may_see(pod.namespace) else None)
-    for state in view.states():
+def outside_use_rows(
+    view: View, states: Iterable[NodeState] | None = None
+) -> Iterator[OutsideUseRow]:
+    """By default, on all nodes."""
+    for state in view.states() if states is None else states:
         node = state.node
+        if not state.outside_use:
+            continue
+        by_uid = sorted(
+            (uid, s.pod) for uid, s in view.ledger.suspects().items() if s.pod.node == node.name
+        )
+        suspects = [pod.ref if view.may_see(pod.namespace) else None for _, pod in by_uid]
         for device in (each.device for each in state.devices.values() if each.in_outside_use):
             reading = view.readings(node.name).get(device.series)
-            processes = view.processes.get(device.uuid)
+            processes = view.processes.get(device.uuid) if view.may_see(ALL_NAMESPACES) else None
             yield OutsideUseRow(
                 uuid=device.uuid,
                 node=node.name,
@@ -37,5 +43,5 @@ def outside_use_rows(view: View) -> Iterator[OutsideUseRow]:
                 percent=reading.percent if reading else None,
                 memory_used_mib=reading.memory_mib if reading else None,
                 processes=list(processes) if processes else None,
-                suspects=suspects[node.name],
+                suspects=suspects,
             )

@@ -1,5 +1,7 @@
 """A row per Kueue ClusterQueue."""
 
+from msgspec import field
+
 from gpupin.model.reports.view import Row
 
 
@@ -18,3 +20,4 @@ class QueueRow(Row):
     reserving: int  # includes the admitted
     resources: dict[str, Quota]  # GPU resources, summed over flavors
     stopped: str | None = None  # why it admits nothing
+    flavors: dict[str, dict[str, Quota]] = field(default_factory=dict)  # `resources`, by flavor

@@ -37,6 +37,7 @@ class Readings(Struct):
     idle_seconds: float  # the window of the averages
     averages: dict[str, Average]
     since: WastedSince
+    retention_seconds: float | None = None  # of Prometheus, where it says
 
 
 class Objects(Struct):

@@ -1,34 +1,52 @@
-"""GPU-hours over a period, by namespace, GPU, model or node."""
+"""GPU-hours over a period, by any of namespace, user, GPU, model and node."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from enum import StrEnum
 
 from msgspec import UNSET, UnsetType, field
 from msgspec.structs import replace
 
+from gpupin.errors import GpupinError
+from gpupin.model.cluster.card_models import is_model
 from gpupin.model.formats.period import duration, timestamp
 from gpupin.model.reports.view import Row
 from gpupin.model.usage.charges import Use
+from gpupin.text import quoted
 
 DIGITS = 4  # of an hour, so a third of a second
 MAX_GAPS_NAMED = 3
 
 
-class By(StrEnum):
-    NAMESPACE = "namespace"
-    GPU = "gpu"
-    MODEL = "model"
-    NODE = "node"
+# For each word of `--by`: the labels of the metrics, and so the fields that a row has.
+_LABELS = {
+    "namespace": ("namespace",),
+    "user": ("user",),
+    "gpu": ("uuid", "node", "model"),
+    "model": ("model",),
+    "node": ("node",),
+}
+OF_PODS = ("namespace", "user")  # outside use has neither, and not everyone may see them
 
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """Of the metrics, and so the fields that a row has."""
-        return ("uuid", "node", "model") if self is By.GPU else (self.value,)
+
+def labels_for(by: str) -> tuple[str, ...]:
+    words = [word.strip().lower() for word in by.split(",")]
+    if unknown := [word for word in words if word not in _LABELS]:
+        raise GpupinError(
+            f"--by {quoted(unknown[0])} is not one of: {', '.join(_LABELS)}. "
+            "Combine them with commas, as in namespace,model"
+        )
+    return tuple(dict.fromkeys(label for word in words for label in _LABELS[word]))
+
+
+def including(by: str, *words: str) -> str:
+    """A grouping that is fine enough to filter by these too."""
+    return ",".join([by, *(word for word in words if word not in labels_for(by))])
 
 
 class UsageRow(Row, kw_only=True):
     # Null where it is not known, or the viewer may not see it.
     namespace: str | UnsetType | None = UNSET
+    user: str | UnsetType | None = UNSET
     uuid: str | UnsetType | None = UNSET
     node: str | UnsetType | None = UNSET
     model: str | UnsetType | None = UNSET
@@ -59,7 +77,7 @@ class Gap(Row):
 
 
 class UsageReport(Row):
-    by: By
+    by: str  # as for `--by`
     since: float
     until: float
     step_seconds: float
@@ -72,12 +90,17 @@ class UsageReport(Row):
     def gap_seconds(self) -> float:
         return _seconds_in(self.gaps)
 
+    @property
+    def has_record(self) -> bool:
+        return self.gap_seconds < self.until - self.since
+
 
 class UsageAnswer(Row):
     """The dashboard's to the command. An error status would say that the dashboard has failed."""
 
     report: UsageReport | None = None
     problem: str | None = None
+    has_names: bool = False  # otherwise aliases stand for namespaces, and pods' UIDs for users
 
 
 def usage_row(
@@ -126,22 +149,50 @@ def in_order(rows: Iterable[UsageRow]) -> list[UsageRow]:
     return sorted(rows, key=lambda row: (row.foreign, -row.held_hours, repr(row)))
 
 
-def renamed(report: UsageReport, name_of: Callable[[str], str | None]) -> UsageReport:
-    """Each namespace under the name given for it. Those with none share one row."""
-    rows, hidden = [], []
+def regrouped(report: UsageReport, by: str, only: Mapping[str, str] = {}) -> UsageReport:
+    """The rows whose fields have these values, added up to a grouping that may be coarser."""
+    labels, groups = labels_for(by), defaultdict(list)
     for row in report.usage:
-        if not row.namespace and (row.foreign or row.namespace is UNSET):
-            rows.append(row)
-        elif name := row.namespace and name_of(row.namespace):
-            rows.append(replace(row, namespace=name))
-        else:
-            hidden.append(row)
-    others = [total_of(hidden, namespace=None)] if hidden else []
-    return replace(report, usage=in_order(rows + others))
+        if all(_matches(label, text, getattr(row, label)) for label, text in only.items()):
+            groups[row.foreign, tuple(getattr(row, label) for label in labels)].append(row)
+    rows = (
+        replace(total_of(same, **dict(zip(labels, values, strict=True))), foreign=foreign)
+        for (foreign, values), same in groups.items()
+    )
+    return replace(report, by=by, usage=in_order(rows))
+
+
+def _matches(label: str, text: str, value: str | None) -> bool:
+    return is_model(text, value) if label == "model" else value == text
+
+
+def renamed(
+    report: UsageReport,
+    namespace_of: Callable[[str], str | None],
+    user_of: Callable[[str, str], str | None],
+) -> UsageReport:
+    """Each namespace and user under the name given for it. Those with none are added up.
+
+    `user_of` takes a row's namespace and user as they are now. A report by user has both.
+    """
+
+    def with_names(row: UsageRow) -> UsageRow:
+        namespace, user = row.namespace, row.user
+        if isinstance(user, str):
+            user = user_of(namespace, user) if isinstance(namespace, str) else None
+        if isinstance(namespace, str):
+            namespace = namespace_of(namespace)
+        return replace(row, namespace=namespace, user=user)
+
+    return regrouped(replace(report, usage=list(map(with_names, report.usage))), report.by)
 
 
 def visible_to(report: UsageReport, may_see: Callable[[str], bool]) -> UsageReport:
-    return renamed(report, lambda namespace: namespace if may_see(namespace) else None)
+    return renamed(
+        report,
+        lambda namespace: namespace if may_see(namespace) else None,
+        lambda namespace, user: user if may_see(namespace) else None,
+    )
 
 
 def gap_note(gaps: list[Gap], period_seconds: float) -> str:

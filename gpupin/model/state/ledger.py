@@ -324,7 +324,8 @@ class Ledger:
         """End a poll. Call this for every node, even with no readings, so that old ones age."""
         with self.lock:
             if facts := self._facts.get(node):
-                facts.history.observe(readings, now)
+                devices = facts.node.devices.values() if facts.node else ()
+                facts.history.observe(readings, now, [d.series for d in devices if d.lost])
                 recent = (each for each in facts.briefly_pinned if now - each[1] < GRACE_SECONDS)
                 facts.briefly_pinned = tuple(recent)
                 if self._states.pop(node, None) != self.state(node):

@@ -44,10 +44,12 @@ class LoadHistory:
     readings: dict[str, Reading] = field(default_factory=dict)
     busy: dict[str, BusySince] = field(default_factory=dict)
     ended: list[EndedHolder] = field(default_factory=list)  # the first to end first
+    # The last reading of each lost device, which alone still names the pod that has it.
+    of_lost: tuple[Reading, ...] = ()
 
     def copy(self) -> "LoadHistory":
         ended = [replace(holder) for holder in self.ended]
-        return LoadHistory(self.settings, dict(self.readings), dict(self.busy), ended)
+        return LoadHistory(self.settings, dict(self.readings), dict(self.busy), ended, self.of_lost)
 
     def record(self, series: str, reading: Reading) -> None:
         if not reading.is_busy(self.settings):
@@ -56,16 +58,24 @@ class LoadHistory:
             self._went_busy(series, reading.sampled_at)
         self.readings[series] = reading
 
-    def observe(self, readings: Mapping[str, Reading], now: float) -> None:
+    def observe(
+        self, readings: Mapping[str, Reading], now: float, lost: Collection[str] = ()
+    ) -> None:
         """End a poll. An old reading stands until it is stale, in case a poll fails."""
+        self.of_lost = tuple(each for each in self.of_lost if each.series in lost)
         for series, reading in readings.items():
             self.record(series, reading)
         for series, reading in list(self.readings.items()):
             if now - reading.sampled_at > self.settings.stale_seconds:
                 del self.readings[series]
+                self.of_lost += (reading,) * (series in lost)
                 self.busy.pop(series, None)
         if self.ended:
             self._forget_old_holders(now)
+
+    def naming_holders(self, series: str) -> Reading | None:
+        of_lost = (each for each in reversed(self.of_lost) if each.series == series)
+        return self.readings.get(series) or next(of_lost, None)
 
     def backdate(self, series: str, went_busy_at: float) -> None:
         """Take in when a device went busy, from Prometheus' past.

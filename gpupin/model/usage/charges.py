@@ -28,6 +28,7 @@ class Charge(Struct, frozen=True, gc=False):
     node: str
     model: str | None
     namespace: str | None  # None for outside use
+    user: str | None  # by the setting `user_label`
     gpus: float
     percent: float | None  # the device's use; None without a reading
     borrowed: float = 0  # the part of `gpus` that is lent
@@ -37,44 +38,42 @@ class Charge(Struct, frozen=True, gc=False):
         return None if self.percent is None else self.gpus * self.percent / 100
 
 
+Payer = tuple[str | None, str | None]  # a namespace and a user
+
+
 def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charge]:
-    """No two of them have the same device, model and namespace."""
+    """No two of them have the same device, model, namespace and user."""
     node = state.node
     for each in state.devices.values():
-        amounts: dict[str | None, float] = defaultdict(float)
-        borrowed: dict[str | None, float] = defaultdict(float)
+        amounts: dict[Payer, float] = defaultdict(float)
+        borrowed: dict[Payer, float] = defaultdict(float)
         for pod, gpus in shares_of(state, each).items():
-            amounts[pod.namespace] += gpus
+            amounts[pod.namespace, pod.user] += gpus
             if pod.borrowed_from and _is_lent(state, each, pod):
-                borrowed[pod.namespace] += gpus
+                borrowed[pod.namespace, pod.user] += gpus
         if not amounts and each.in_outside_use:
-            amounts[None] = _size_of(state, each)
+            amounts[None, None] = _size_of(state, each)
         # A lost device's last reading says nothing of now.
         reading = None if each.device.lost else readings.get(each.device.series)
         percent = reading.percent if reading else None
-        for namespace, gpus in amounts.items():
-            model = _model_of(state, each)
-            yield Charge(
-                each.uuid,
-                node.name,
-                model,
-                namespace,
-                _shared(gpus),
-                percent,
-                borrowed.get(namespace, 0),
-            )
+        for payer, gpus in amounts.items():
+            model, lent = _model_of(state, each), borrowed.get(payer, 0)
+            yield Charge(each.uuid, node.name, model, *payer, _shared(gpus), percent, lent)
 
-    unlocated: dict[tuple[str | None, str], float] = defaultdict(float)
-    lent: dict[tuple[str | None, str], float] = defaultdict(float)
+    unlocated: dict[tuple[str | None, Payer], float] = defaultdict(float)
+    on_loan: dict[tuple[str | None, Payer], float] = defaultdict(float)
     for found in state.resources.values():
         for pod, replicas in found.unlocated_pods:
             model, size = _typical_device(state, found)
-            gpus = replicas * size / found.resource.replicas
-            unlocated[model, pod.namespace] += gpus
+            key, gpus = (
+                (model, (pod.namespace, pod.user)),
+                replicas * size / found.resource.replicas,
+            )
+            unlocated[key] += gpus
             if any(_is_lent(state, each, pod) for each in found.devices):
-                lent[model, pod.namespace] += gpus
-    for (model, namespace), gpus in unlocated.items():
-        yield Charge(None, node.name, model, namespace, gpus, None, lent.get((model, namespace), 0))
+                on_loan[key] += gpus
+    for (model, payer), gpus in unlocated.items():
+        yield Charge(None, node.name, model, *payer, gpus, None, on_loan.get((model, payer), 0))
 
 
 class Use(StrEnum):

@@ -64,8 +64,14 @@ class Kube:
         self._kubeconfig, self._context = kubeconfig, context
         self._load_credentials()
 
-    def get(self, path: str, query: Query | None = None, timeout: float = TIMEOUT_SECONDS) -> Json:
-        return self._call("GET", path, query=query, timeout=timeout)
+    def get(
+        self,
+        path: str,
+        query: Query | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        headers: Mapping[str, str] = {},
+    ) -> Json:
+        return self._call("GET", path, query=query, timeout=timeout, headers=headers)
 
     def find(self, path: str, timeout: float = TIMEOUT_SECONDS) -> Json | None:
         try:
@@ -164,8 +170,9 @@ class Kube:
         query: Query | None = None,
         content_type: str = "application/json",
         timeout: float = TIMEOUT_SECONDS,
+        headers: Mapping[str, str] = {},
     ) -> Json:
-        response = self._open(method, path, body, query, content_type, timeout)
+        response = self._open(method, path, body, query, content_type, timeout, headers)
         answer: Json = self._decode(b"".join(self._chunks(response)), dict)
         return answer
 
@@ -177,9 +184,11 @@ class Kube:
         query: Query | None,
         content_type: str,
         timeout: float,
+        more_headers: Mapping[str, str] = {},
     ) -> urllib3.BaseHTTPResponse:
         def send() -> urllib3.BaseHTTPResponse:
             headers = {"Accept": "application/json", "User-Agent": f"gpupin/{__version__}"}
+            headers |= more_headers
             if body is not None:
                 headers["Content-Type"] = content_type
             if token := self._configuration.auth_settings().get("BearerToken"):

@@ -1,5 +1,7 @@
 """Kueue's ClusterQueues, in v1beta1 and v1beta2."""
 
+from collections import defaultdict
+
 from msgspec import field
 
 from gpupin.errors import ApiError, GpupinError
@@ -12,6 +14,13 @@ from gpupin.sources.objects.pods import IsGpuResource
 
 GROUP = "kueue.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1")
+
+_NO_GPUS = ("cpu", "memory", "pods", "ephemeral-storage")
+# The last three are HAMi's, for parts of a card.
+_NO_GPU_PREFIXES = (
+    *("hugepages-", "rdma/", "vpc.amazonaws.com/", "nvidia.com/hostdev"),
+    *("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/total-gpu"),
+)
 
 NOT_INSTALLED = "Kueue is not installed in this cluster"
 NO_QUEUES = "Kueue is installed, but has no ClusterQueues"
@@ -26,6 +35,7 @@ class Resource(Wire):
 
 
 class Flavor(Wire):
+    name: str = ""
     resources: list[Resource] | None = None
 
 
@@ -57,10 +67,11 @@ class ClusterQueue(Object):
         spec, status = self.spec, self.status
         flavors = [flavor for group in spec.resource_groups or () for flavor in group.flavors or ()]
         quotas: dict[str, Quota] = {}
+        by_flavor: dict[str, dict[str, Quota]] = defaultdict(dict)
         for flavor in flavors + (status.flavors_usage or []):
             for resource in flavor.resources or ():
-                if is_gpu(resource.name):
-                    quota = quotas.setdefault(resource.name, Quota())
+                for table in (quotas, by_flavor[flavor.name]) if is_gpu(resource.name) else ():
+                    quota = table.setdefault(resource.name, Quota())
                     quota.quota += whole_number(resource.nominal_quota)
                     quota.used += whole_number(resource.total)
                     quota.borrowed += whole_number(resource.borrowed)
@@ -73,6 +84,7 @@ class ClusterQueue(Object):
             reserving=status.reserving_workloads,
             resources=dict(sorted(quotas.items())),
             stopped=self._why_stopped(),
+            flavors=dict(by_flavor),
         )
 
     def _why_stopped(self) -> str | None:
@@ -83,6 +95,12 @@ class ClusterQueue(Object):
         if active and active.status == "False":
             return active.message or active.reason or "it is not active"
         return None
+
+
+def _may_be_gpu(name: str) -> bool:
+    """A queue may have quota for a GPU that no node has now, or for a DRA device class, under a
+    name that only Kueue's own configuration explains. So only what is surely no GPU is left out."""
+    return not (name in _NO_GPUS or name.startswith(_NO_GPU_PREFIXES))
 
 
 def read_queues(kube: Kube, is_gpu: IsGpuResource) -> tuple[list[QueueRow], str | None]:
@@ -98,7 +116,7 @@ def read_queues(kube: Kube, is_gpu: IsGpuResource) -> tuple[list[QueueRow], str 
     rows: dict[str, QueueRow] = {}
 
     def put(queue: ClusterQueue) -> None:
-        rows[queue.key] = queue.to_row(is_gpu)
+        rows[queue.key] = queue.to_row(lambda name: is_gpu(name) or _may_be_gpu(name))
 
     table = Table(f"/apis/{GROUP}/{version}/clusterqueues", ClusterQueue, put, rows.pop, rows.keys)
     try:

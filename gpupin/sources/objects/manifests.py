@@ -36,6 +36,33 @@ def pod_of(manifest: Json) -> Json | None:
     return found if path is not None and isinstance(found, dict) else None
 
 
+def pods_in_manifest(manifest: Json) -> list[tuple[str | None, Json]]:
+    """Every pod that the object is or would create. In a custom resource, each with its path."""
+    if str(manifest.get("kind")) in _POD_PATHS or kind_meant(str(manifest.get("kind"))):
+        return [(None, found) for found in filter(None, [pod_of(manifest)])]
+    return list(_templates_in({key: manifest[key] for key in manifest.keys() - {"status"}}, ""))
+
+
+def _templates_in(value: object, path: str) -> Iterator[tuple[str | None, Json]]:
+    if isinstance(value, list):
+        for at, item in enumerate(value):
+            yield from _templates_in(item, f"{path}[{at}]")
+    elif isinstance(value, dict):
+        if path and _is_pod_spec(value.get("spec")):
+            yield path, value
+        elif path and _is_pod_spec(value):  # some kinds have no template around it
+            yield path, {"spec": value}
+        else:
+            for key in sorted(value):
+                yield from _templates_in(value[key], f"{path}.{key}".removeprefix("."))
+
+
+def _is_pod_spec(value: object) -> bool:
+    containers = value.get("containers") if isinstance(value, dict) else None
+    is_list = isinstance(containers, list) and bool(containers)
+    return is_list and all(isinstance(each, dict) and "name" in each for each in containers or ())
+
+
 def kind_meant(kind: str) -> str | None:
     """The kind with a pod that this one differs from only in case, spaces or punctuation."""
     letters = "".join(filter(str.isalpha, kind)).lower()
@@ -43,10 +70,18 @@ def kind_meant(kind: str) -> str | None:
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves dates as text, as Kubernetes does."""
+    """Reads as kubectl does, where PyYAML alone would not."""
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """An anchor may be defined again, as happens where Helm repeats a template."""
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)
+        return super().compose_node(parent, index)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+for _tag in ("timestamp", "value", "merge"):  # a date, `=` and `<<` are text
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
 def read_manifests(data: bytes, name: str) -> list[Json]:

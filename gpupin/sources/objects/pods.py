@@ -290,7 +290,7 @@ class WirePod(NamespacedObject):
             runs_at_most=None if deadline is None else deadline + grace,
             running_since=status.running_since if status else None,
             job=self._job(),
-            user=self._user(user_labels),
+            user=self.user(user_labels),
             claims=self._claim_names() if waits and spec.resource_claims else (),
         )
 
@@ -353,7 +353,7 @@ class WirePod(NamespacedObject):
         owner = self._owner()
         return owner if owner and owner.partition("/")[0] not in SERVICE_KINDS else None
 
-    def _user(self, keys_to_try: Iterable[str]) -> str | None:
+    def user(self, keys_to_try: Iterable[str]) -> str | None:
         names = (self.labels.get(key) or self.annotations.get(key) for key in keys_to_try)
         return next((sys.intern(name[:MAX_USER_CHARACTERS]) for name in names if name), None)
 

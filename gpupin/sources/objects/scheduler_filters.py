@@ -97,8 +97,12 @@ def may_clash_unchecked(pod: Json, other: Json) -> bool:
 
 
 def needs_of(pod: Json, is_gpu: IsGpuResource) -> Amounts:
+    return other_needs(msgspec.convert(pod, WirePod), is_gpu)
+
+
+def other_needs(pod: WirePod, is_gpu: IsGpuResource) -> Amounts:
     """The pod's effective request of everything but GPUs."""
-    needs = msgspec.convert(pod, WirePod).needs(amounts_of)
+    needs = pod.needs(amounts_of)
     return Counter({r: n for r, n in needs.items() if not (is_gpu(r) or r in _FOR_GPUPIN)})
 
 

@@ -23,6 +23,11 @@ class Kind(NamedTuple):
     def plural(self) -> str:
         return f"{self.name.lower()}s"
 
+    @property
+    def creates_pods(self) -> bool:
+        """By itself, and not through another workload."""
+        return self.name not in ("Deployment", "CronJob")
+
 
 KINDS = (
     Kind("Deployment", "/apis/apps/v1", "deploy"),
@@ -63,6 +68,20 @@ def list_workloads(kube: Kube, is_gpu: IsGpuResource) -> list[Workload]:
                 if not _has_ended(manifest):
                     found.append(_to_workload(manifest, is_gpu))
     return found
+
+
+def lacks_pods(manifest: Json) -> bool:
+    """Whether its controller is trying to create one."""
+    spec, status = manifest["spec"], manifest.get("status") or {}
+    if manifest["kind"] == "DaemonSet":
+        return bool(
+            status.get("desiredNumberScheduled", 0) > status.get("currentNumberScheduled", 0)
+        )
+    if manifest["kind"] != "Job":
+        return bool(spec.get("replicas", 1) > status.get("replicas", 0))
+    wanted = spec.get("parallelism", 1)
+    wanted = min(wanted, spec.get("completions", wanted) - status.get("succeeded", 0))
+    return not (spec.get("suspend") or _has_ended(manifest)) and status.get("active", 0) < wanted
 
 
 def _to_workload(manifest: Json, is_gpu: IsGpuResource) -> Workload:

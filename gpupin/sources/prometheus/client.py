@@ -14,6 +14,7 @@ from urllib3.util.retry import Retry
 
 from gpupin.background import paced
 from gpupin.errors import GpupinError, PrometheusError
+from gpupin.model.formats.period import DAY, parse_duration
 from gpupin.settings import PrometheusSettings
 from gpupin.text import quoted
 
@@ -46,6 +47,14 @@ class _Reply(msgspec.Struct, rename="camel"):
     is_partial: bool = False  # a VictoriaMetrics cluster, likewise
 
 
+class _Runtime(msgspec.Struct, rename="camel"):
+    storage_retention: str = ""
+
+
+class _RuntimeReply(msgspec.Struct):
+    data: _Runtime
+
+
 class Prometheus:
     def __init__(self, url: str, settings: PrometheusSettings) -> None:
         self._settings = settings
@@ -72,6 +81,25 @@ class Prometheus:
         except Exception as error:  # requests, urllib3 and ssl each raise their own
             raise PrometheusError(f"Prometheus at {self._name}: {self._cause(error)}") from error
         return Answer(series, self._this_thread.warnings)
+
+    def retention_seconds(self) -> float | None:
+        """For how long it keeps samples, up to a year. None if it goes by size alone, or does not
+        say, as Thanos and Mimir do not."""
+        try:
+            self._authenticate()
+            client, seconds = self._client, self._settings.prometheus_timeout_seconds
+            reply = requests.get(
+                f"{client.url}/api/v1/status/runtimeinfo",
+                headers=client.headers,
+                auth=client.auth,
+                verify=self._settings.prometheus_ca_file or True,
+                timeout=seconds,
+            )
+            said = msgspec.json.decode(reply.content, type=_RuntimeReply).data.storage_retention
+        except (requests.RequestException, OSError, msgspec.DecodeError, PrometheusError):
+            return None
+        time_part = said.partition(" ")[0]  # it may go on with "or 50GiB"
+        return 365 * DAY if "y" in time_part else parse_duration(time_part)
 
     def _check_reply(self, reply: requests.Response, **options: object) -> None:
         """What the client library leaves out: limits, advice on errors, and the warnings."""

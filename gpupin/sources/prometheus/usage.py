@@ -16,11 +16,12 @@ from gpupin.background import paced
 from gpupin.errors import GpupinError, PrometheusError
 from gpupin.model.formats.period import DAY, HOUR, MINUTE, Period, duration
 from gpupin.model.reports.usage import (
-    By,
+    OF_PODS,
     Gap,
     UsageReport,
     gap_note,
     in_order,
+    labels_for,
     reservation_usage,
     usage_row,
 )
@@ -47,9 +48,13 @@ POINTS_PER_REPORT = 10_000_000
 MIN_SERIES = 50  # so a query has at most 10,000 steps, within the limit of Mimir and Thanos
 PROBES = 50
 USUAL_SCRAPE_SECONDS = 30
+# The scrape interval is found by counting the scrapes within this time, up to so many times.
+LOOK_SECONDS = 5 * MINUTE
+MAX_LOOKS = 10_000
 
 NOT_SCRAPED = (
-    "Prometheus has no {metric} series in this period. It must scrape the extender: "
+    "Prometheus has no {metric} series in this period. After an install the first come within "
+    "minutes. Otherwise it must scrape the extender: "
     "set the chart's monitoring.enabled, and check --prometheus-selector"
 )
 SEVERAL_CLUSTERS = (
@@ -80,8 +85,8 @@ class _Group(NamedTuple):
     labels: tuple[str | None, ...]
 
 
-def read_usage(dcgm: Dcgm, asked: Period, by: By) -> UsageReport:
-    queries = _Queries(dcgm)
+def read_usage(dcgm: Dcgm, asked: Period, by: str) -> UsageReport:
+    names, queries = labels_for(by), _Queries(dcgm)
     plan = queries.plan(asked)
     period = Period(*(moment // plan.step * plan.step for moment in asked))
     if not period.seconds:
@@ -94,8 +99,8 @@ def read_usage(dcgm: Dcgm, asked: Period, by: By) -> UsageReport:
         if steps := queries.recorded_steps(plan, batch):
             recorded |= steps
             for metric in (HELD, FOREIGN, USED, UNMEASURED, BORROWED):
-                for labels, amount in queries.hours(metric, by.labels, plan, batch):
-                    hours[metric][_group(labels, by)] += amount
+                for labels, amount in queries.hours(metric, names, plan, batch):
+                    hours[metric][_group(labels, names)] += amount
             for labels, amount in queries.hours(RESERVED, ("reservation", "use"), plan, batch):
                 reserved[labels.get("reservation", "")][labels.get("use", "")] += amount
 
@@ -106,7 +111,7 @@ def read_usage(dcgm: Dcgm, asked: Period, by: By) -> UsageReport:
             hours[UNMEASURED].get(group, 0),
             hours[BORROWED].get(group, 0),
             foreign=group.foreign,
-            **dict(zip(by.labels, group.labels, strict=True)),
+            **dict(zip(names, group.labels, strict=True)),
         )
         for group, held in paced((hours[HELD] | hours[FOREIGN]).items())
     )
@@ -173,12 +178,30 @@ class _Queries:
             yield sample.metric, float(sample.value[1]) * plan.step / HOUR
 
     def _scrape_interval(self, period: Period) -> float:
+        """The longest in the period, or the time with it would look like one gap after another."""
+        return max(self._shortest_interval(period), self._longest_lasting_interval(period))
+
+    def _shortest_interval(self, period: Period) -> float:
         """At most this. Frequent scrapes show in the short range, even if they began just now."""
-        for seconds in (5, 5 * MINUTE):
-            counts = f"max(count_over_time({self._selector(GPUS)}[{seconds}s]))"
-            if (scrapes := self._most(counts, period)) > 1:
+        for seconds in (5, LOOK_SECONDS):
+            if (scrapes := self._most(self._scrapes_within(seconds), period)) > 1:
                 return seconds / (scrapes - 1)
         return USUAL_SCRAPE_SECONDS
+
+    def _longest_lasting_interval(self, period: Period) -> float:
+        """It must show in three looks in a row, since an outage thins out two at most."""
+        every = max(LOOK_SECONDS, math.ceil(period.seconds / MAX_LOOKS))
+        if period.seconds < 3 * every:
+            return 0
+        promql = f"({self._scrapes_within(LOOK_SECONDS)})[{round(period.seconds)}s:{every}s]"
+        looks = [look for found in self._ask(promql, period, _Samples) for look in found.values]
+        triples = zip(looks, looks[1:], looks[2:], strict=False)
+        in_a_row = (each for each in triples if each[2][0] - each[0][0] < 2.5 * every)
+        fewest = min((max(float(n) for _, n in each) for each in in_a_row), default=math.inf)
+        return LOOK_SECONDS / max(1, fewest - 1)
+
+    def _scrapes_within(self, seconds: int) -> str:
+        return f"max(count_over_time({self._selector(GPUS)}[{seconds}s]))"
 
     def _scrapes(self, plan: _Plan) -> str:
         return f"sum(count_over_time({self._selector(GPUS)}[{_range(plan.window)}]))"
@@ -202,10 +225,13 @@ class _Queries:
             raise PrometheusError(f"cannot read the answer of Prometheus: {error}") from error
 
 
-def _group(labels: dict[str, str], by: By) -> _Group:
+def _group(labels: dict[str, str], names: tuple[str, ...]) -> _Group:
     foreign = "foreign" in labels
-    values = (labels.get(f"exported_{name}") or labels.get(name) for name in by.labels)
-    return _Group(foreign, (None,) if foreign and by is By.NAMESPACE else tuple(values))
+    values = (
+        None if foreign and name in OF_PODS else labels.get(f"exported_{name}") or labels.get(name)
+        for name in names
+    )
+    return _Group(foreign, tuple(values))
 
 
 def _gaps(period: Period, step: int, recorded: set[float]) -> list[Gap]:

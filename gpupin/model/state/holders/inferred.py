@@ -25,7 +25,7 @@ def allocations(facts: NodeFacts, resource: Resource) -> dict[str, DeviceAllocat
     by_name = {p.ref: p for p in facts.pods.values() if resource.name in dict(p.demand.requested)}
     for device in resource.devices:
         found[device.uuid] = NOT_NAMED
-        if by_name and (reading := history.readings.get(device.series)):
+        if by_name and (reading := history.naming_holders(device.series)):
             # A pod bound after the reading may only share the name of the one that is meant.
             not_before = reading.not_before(history.settings)
             named = (by_name[ref] for ref in reading.pods if ref in by_name)

@@ -6,12 +6,28 @@ from gpupin.model.allocate.holds import waiters_ahead_of
 from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reasons import Reason
+from gpupin.model.state.ledger import Ledger
 from gpupin.model.state.node_state import NodeState
 
 
 def blocking_pods(state: NodeState, pod: Pod, refusal: Refusal) -> list[Pod]:
     found = {other.uid: other for other in _candidates(state, pod, refusal)}
     return [other for uid, other in found.items() if uid != pod.uid]
+
+
+def pins_ahead_of(ledger: Ledger, pod: Pod) -> list[Pod]:
+    """The waiting pods that get one of its pinned devices first, the first in line first."""
+    node = ledger.directory.node_with_pins(pod)
+    state = node and ledger.state(node.name)
+    if not state or pod.bypasses_extender:  # nothing keeps an order among those
+        return []
+    ahead = sorted(waiters_ahead_of(state, pod), key=lambda w: w.place_in_line, reverse=True)
+    pins, rivals = set(pod.demand.pins), (waiter.pod for waiter in ahead)
+    return [
+        p
+        for p in rivals
+        if pins.intersection(p.demand.pins) and not pod.demand.can_share_with(p.demand)
+    ]
 
 
 def _candidates(state: NodeState, pod: Pod, refusal: Refusal) -> Iterator[Pod]:

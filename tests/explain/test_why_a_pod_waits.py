@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from gpupin.explain.waiting import waiting_rows
 from gpupin.model.cluster.quota import Quota
 from gpupin.model.formats.plans import Plan, Plans
 from gpupin.model.reports.view import View
-from gpupin.model.reports.waiting import waiting_rows
 from gpupin.model.state.holds import Hold
 from sandbox.hardware import device_uuid
 from sandbox.pods import container
@@ -24,7 +24,7 @@ def world():
 
 
 def rows(world, **fields):
-    return list(waiting_rows(View(world.ledger, world.now, **fields)))
+    return list(waiting_rows(View(world.ledger, world.now, **fields), world.cluster))
 
 
 def causes(world, **fields):
@@ -37,7 +37,6 @@ def causes(world, **fields):
         ({"gpus": 4}, f"3 nodes have too few free {GPU}."),
         ({"pin": A.uuids[0]}, f"{A.uuids[0]} is pinned by another pod."),
         ({"pin": GONE}, f"No node has {GONE}."),
-        ({"gpus": 1, "resource": "nvidia.com/mig-7g.40gb"}, "No node has nvidia.com/mig-7g.40gb."),
         ({"gpus": 1}, "2 nodes have the GPUs, but no scheduler has tried the pod yet."),
         (
             {"gpus": 1, "annotations": {"gpupin.io/model": "L4"}},
@@ -63,7 +62,7 @@ def test_a_node_that_has_the_gpus_but_is_cordoned_is_named(world):
 
 
 def test_the_schedulers_message_shows_only_to_those_who_may_see_the_pod(world):
-    tried = replace(world.pod("secret", gpus=1), unschedulable=True, scheduler_message="secret")
+    tried = replace(world.pend("secret", gpus=1), unschedulable=True, scheduler_message="secret")
     world.ledger.put_pod(tried)
     assert causes(world) == ["2 nodes have the GPUs, so something else is in the way."]
     assert rows(world)[0].scheduler_message == "secret"
@@ -111,7 +110,7 @@ def test_a_quota_is_named_only_to_those_who_may_see_the_pod(world):
 def test_a_network_card_beside_its_gpus_does_not_hide_the_real_cause():
     world, limits = World(), {GPU: "1", "nvidia.com/hostdev": "1"}
     world.add(A, offers={GPU: 4, "nvidia.com/hostdev": 2})
-    pod = world.pod(containers=[container(resources={"limits": limits})])
+    pod = world.pend("new", containers=[container(resources={"limits": limits})])
     world.ledger.put_pod(replace(pod, unschedulable=True))
     assert causes(world) == ["1 node has the GPUs, so something else is in the way."]
 
