@@ -13,7 +13,7 @@ RESTARTING := $(patsubst %,tests/e2e/test_%.py,dra failover faults operations pl
 RULES := $(addprefix tests/,admission commands eviction explain extender model reservations waiting relay/test_with_the_ledger.py)
 PARTS := test-kubelet test-e2e-restarting test-e2e-steady test-rules test-others
 
-.PHONY: test $(PARTS) test-slow test-kubelet-versions lint demo bench constraints
+.PHONY: test $(PARTS) test-slow test-gpu test-kubelet-versions lint demo bench constraints
 
 # Four parts run at a time, the longest first, since each spends much of its time waiting.
 # They start hundreds of processes, which should not each compile the source again.
@@ -46,6 +46,10 @@ test-others: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+# For a machine with a real GPU that nothing else uses. It needs no cluster.
+test-gpu: $(READY)
+	$(BIN)/pytest -v -s -m gpu tests/gpu
 
 # Mode exact rests on what kubelets do, not on what they promise, so it is tested on each.
 test-kubelet-versions: $(KUBELETS:%=test-exact-on-%)

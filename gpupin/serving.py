@@ -90,12 +90,7 @@ def _collect_garbage_less() -> None:
 
 
 def serve(build: Callable[[], Service], listen: str, *, tls: bool = False) -> None:
-    start_logging()
     _Server(build, checked_address(listen), tls).run()
-
-
-def start_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
 
 def checked_address(listen: str) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 from flask import Flask, Response, request
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, ProcessCollector
 from prometheus_client.exposition import generate_latest
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
@@ -35,6 +35,8 @@ def base_app(
     app.config["MAX_CONTENT_LENGTH"] = max_body_mib * 2**20
     ProcessCollector(registry=registry)
     registry.register(SKIPPED)
+    ready = Gauge("gpupin_ready", "1 while /readyz answers ok", registry=registry)
+    ready.set_function(lambda: not not_ready())
 
     @app.get("/healthz")
     def healthz() -> Response:

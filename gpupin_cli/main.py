@@ -24,6 +24,7 @@ COMMANDS = {
     "explain": "explain",
     "cordon": "restrict",
     "uncordon": "restrict",
+    "drain": "restrict",
     "reserve": "restrict",
     "release": "restrict",
     "reservation": "reservation",
@@ -31,11 +32,14 @@ COMMANDS = {
     "retire": "repair",
     "relay": "relay",
     "doctor": "doctor",
+    "verify": "verify",
+    "support-bundle": "support_bundle",
     "inventory": "inventory",
     "certs": "certs",
     "scheduler-config": "scheduler_config",
     "serve": "serve",
     "demo": "demo",
+    "probe": "probe",
 }
 
 

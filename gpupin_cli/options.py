@@ -114,7 +114,7 @@ def settings(cls: type[Settings], flags: Mapping[str, Any]) -> Settings:
 def _flag(field: dataclasses.Field[Any]) -> Decorator:
     kind: Any = str
     if isinstance(field.default, StrEnum):
-        kind = _Values(type(field.default))
+        kind = Values(type(field.default))
     elif isinstance(field.default, tuple):
         kind = Lines()
     elif field.type is bool:
@@ -133,7 +133,7 @@ def _flag(field: dataclasses.Field[Any]) -> Decorator:
     )
 
 
-class _Values(click.Choice[StrEnum]):
+class Values(click.Choice[StrEnum]):
     """click would offer an enum's names, such as DEFAULT_SCHEDULER."""
 
     def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:

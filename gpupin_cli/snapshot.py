@@ -70,7 +70,8 @@ class Snapshot:
         self._load_reservations()
         plans.table(ledger, self.installation.namespace).try_load(kube)
 
-        self._load_readings(by_dashboard=self._has_installed_url and not chooses_prometheus(flags))
+        self._by_dashboard = self._has_installed_url and not chooses_prometheus(flags)
+        self.refresh_readings()
         ledger.release_expired_holds(self.view.now)
 
     @cached_property
@@ -184,9 +185,9 @@ class Snapshot:
     def _names(self) -> dict[str, str]:
         return readable_names(self.kube, self.namespace)
 
-    def _load_readings(self, *, by_dashboard: bool) -> None:
+    def refresh_readings(self) -> None:
         telemetry = self.telemetry
-        if by_dashboard:
+        if self._by_dashboard:
             self._readings = self._ask_dashboard(READINGS, redacted_snapshot.Readings)
         if self._readings:
             redacted_snapshot.put_readings(self.ledger, self._readings)

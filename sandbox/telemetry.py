@@ -59,7 +59,7 @@ class Exporter:
 
     def __init__(self, render: Callable[[], str], lag_seconds: float = 0) -> None:
         self.render = render
-        self._lag_seconds = lag_seconds
+        self.lag_seconds = lag_seconds
         self._pages: deque[tuple[float, bytes]] = deque()
         page = self._page
 
@@ -86,7 +86,7 @@ class Exporter:
     def _page(self) -> bytes:
         now = time.monotonic()
         self._pages.append((now, self.render().encode()))
-        while len(self._pages) > 1 and self._pages[1][0] <= now - self._lag_seconds:
+        while len(self._pages) > 1 and self._pages[1][0] <= now - self.lag_seconds:
             self._pages.popleft()
         return self._pages[0][1]
 

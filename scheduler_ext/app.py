@@ -5,7 +5,7 @@ from functools import wraps
 
 import msgspec
 from flask import Flask, Response, request
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from werkzeug.exceptions import BadRequest, Forbidden
 
 from gpupin.errors import GpupinError
@@ -28,6 +28,8 @@ def create_app(extender: Extender, registry: CollectorRegistry, *, mutual_tls: b
         registry=registry,
     )
     errors = Counter("gpupin_extender_errors", "Calls that failed", ["verb"], registry=registry)
+    text = "1 while this extender is ready, and its scheduler leads"
+    Gauge("gpupin_extender_leading", text, registry=registry).set_function(extender.is_leading)
     registry.register(WaitingMetrics(extender.waiting))
     registry.register(extender.preemptor.record)
     for collector in (extender.reservations, extender.line, extender.reclaimer):

@@ -1,5 +1,6 @@
 """The four calls of the scheduler, and the background work between them."""
 
+import logging
 from collections.abc import Callable
 
 from gpupin.background import paced, repeat
@@ -24,6 +25,8 @@ from scheduler_ext.metrics.audit import Audit
 from scheduler_ext.reservations import ReservationKeeper
 from scheduler_ext.wakeup.waiting import Waiting, wake_scheduler
 
+log = logging.getLogger(__name__)
+
 TICK_SECONDS = 0.25
 HOLDS_SECONDS = 0.5
 LEASE_SECONDS = 1
@@ -44,7 +47,7 @@ class Extender:
         clock: Clock,
     ) -> None:
         self._leadership, self._clock = leadership, clock
-        self.feed, self.audit = feed, Audit(kube, feed)
+        self.feed, self.audit = feed, Audit(kube, feed, leadership.is_leader)
         self.placement = Placement(feed.ledger, settings)
         self.waiting = Waiting(self.placement)
         self.reservations = ReservationKeeper(kube, feed.ledger, clock)
@@ -85,6 +88,9 @@ class Extender:
             *([(self._keep_line, LINE_SECONDS)] if has_line else []),
         ]
 
+    def is_leading(self) -> bool:
+        return self._leadership.is_leader() and not self.feed.not_current()
+
     def find_overdue_pods(self) -> None:
         if not self._leadership.is_leader():
             self.reclaimer.overdue = None
@@ -95,6 +101,7 @@ class Extender:
         self._require(self.feed.loading())
         pod, names, now = self._pod(args.pod), args.names(), self._clock.time()
         passed, refused = self.placement.filter(pod, names, now)
+        log.debug("%s may go to %d of %d nodes", pod.ref, len(passed), len(names))
         if passed:
             self.waiting.passed(pod, now)
             self.preemptor.filter_passed(pod, now)

@@ -4,6 +4,7 @@ Only the leader decides on holds and evictions. The answer can be a moment old, 
 evictions also carry the term of `bind/term.py`, by which the API server refuses a late one.
 """
 
+import logging
 import math
 from datetime import datetime
 
@@ -12,6 +13,8 @@ import msgspec
 from gpupin.clock import Clock
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.meta import Wire
+
+log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 2
 
@@ -50,8 +53,11 @@ class Leadership:
         path = f"/apis/coordination.k8s.io/v1/namespaces/{self._kube.namespace}/leases"
         found = self._kube.find(f"{path}/{self._lease}", TIMEOUT_SECONDS)
         spec = msgspec.convert(found or {}, _Lease).spec
+        has_led = self._leads_until > -math.inf
         self._leads_until = self._lives_until = -math.inf
         if spec.renew_time and (spec.holder_identity or "").startswith(self._identity_prefix):
             # Our own pod wrote that time, so it is by our own clock.
             self._leads_until = spec.renew_time.timestamp() + spec.lease_duration_seconds
             self._lives_until = self._leads_until - spec.lease_duration_seconds / 2
+        if has_led != (self._leads_until > -math.inf):
+            log.info("the scheduler in this pod %s", "no longer leads" if has_led else "leads")

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from gpupin.background import paced
 from gpupin.clock import Clock
 from gpupin.errors import GpupinError
+from gpupin.logs import Changes, Condition, about
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats.period import MINUTE
 from gpupin.model.state.ledger import Ledger
@@ -35,15 +36,15 @@ class LineKeeper(Collector):
         self._review = LineReview(ledger, paced)
         self._checks: dict[tuple[str, str], _Check] = {}  # by pod and node
         self._checks_left = 0
+        self._changes = Changes(log)
 
     def run(self) -> None:
-        ledger, before = self._ledger, self._ledger.line()
+        ledger = self._ledger
         self._checks = {key: c for key, c in self._checks.items() if ledger.waiting_pod(key[0])}
         self._checks_left = MAX_CHECKS_PER_REVIEW
         self._review.run(self._clock.time(), self._can_run)
-        for node, turn in ledger.line().by_node.items():
-            if before.node_of(turn.pod) != node and (pod := ledger.pod(turn.pod)):
-                log.info("node %s is held for %s", node, pod.ref)
+        held = ((node, ledger.pod(turn.pod)) for node, turn in ledger.line().by_node.items())
+        self._changes.update({(node, pod.uid): _held(node, pod) for node, pod in held if pod})
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         line, now = self._ledger.line(), self._clock.time()
@@ -73,3 +74,8 @@ class LineKeeper(Collector):
         checks = Checks(self._kube, self._ledger, pod, ())
         gone = {other.uid for other in self._ledger.pods_on(node)}
         return not (checks.why_barred(node) or checks.obstacle(node, gone, ()))
+
+
+def _held(node: str, pod: Pod) -> Condition:
+    began, ended = (f"node {node} is {word}held for {pod.ref}" for word in ("", "no longer "))
+    return Condition(began, ended, about(pod.ref, node))

@@ -20,6 +20,7 @@ from webhook.admission import Devices, Mode, Namespace
 from webhook.cluster import Cluster
 from webhook.decide import decide
 from webhook.device_plugin import point_at_relay
+from webhook.logs import log_verdict
 from webhook.reapply import decide_reapply
 from webhook.reservations import decide_reservation
 from webhook.result import AdmissionResult
@@ -58,6 +59,7 @@ def create_app(
             result = _judge(request, cluster, settings, final=route == "validate")
         except msgspec.ValidationError as error:
             raise BadRequest(f"request.object is no {request.kind.kind}: {error}") from error
+        log_verdict(request, result, final=route == "validate")
         outcome = "refused" if result.refusals else "waived" if result.waived else "allowed"
         counter_of(route, outcome).inc()
         seconds.observe(time.perf_counter() - started)

@@ -25,6 +25,7 @@ class Request(Wire):
     kind: Kind = msgspec.field(default_factory=Kind)
     operation: str = "CREATE"
     sub_resource: str | None = None
+    dry_run: bool | None = None
     namespace: Annotated[str, Meta(pattern=r"^[a-z0-9-]{0,63}\Z")] = ""
 
 

@@ -94,6 +94,10 @@ busyPercent: 5
 idlePercent: 50
 idleSeconds: 600
 
+log:
+  level: info   # debug, info, warning or error
+  format: text  # or json, with the fields pod, node and devices
+
 certificates:
   # managed: gpupin keeps its own CA. cert-manager: it does. secret: you do.
   source: managed
@@ -238,6 +242,8 @@ monitoring:
   labels: {}
   # Alert when the idle jobs of a namespace have wasted this many GPU-hours.
   idleGpuHours: 24
+  # Alert when a GPU pod has waited so long for a node.
+  longWaitHours: 12
   grafana:  # a ConfigMap with a dashboard, for Grafana's sidecar; it needs no CRD
     enabled: false
     labels: {grafana_dashboard: "1"}

@@ -35,7 +35,7 @@ def recover(**flags: Any) -> None:
         # Without an agent, only the readings tell of a node's GPUs.
         cards = {each.device.card: Device(each.device.card) for each in state.devices.values()}
         nodes.append(replace(state.node, devices={**cards, **state.node.devices}))
-    found = named_devices.find(nodes, flags["devices"])
+    found = named_devices.find(nodes, flags["devices"], flags["node"])
     for target in found:
         if _device(target).lost:
             raise GpupinError(
@@ -71,7 +71,7 @@ def retire(**flags: Any) -> None:
 
     kube, directory = Kube(flags["kubeconfig"], flags["context"]), Directory()
     tables.nodes(directory).load(kube)
-    found = named_devices.find(directory.nodes.values(), flags["devices"])
+    found = named_devices.find(directory.nodes.values(), flags["devices"], flags["node"])
     # A card that was moved is lost on its old node only.
     lost = [target for target in found if _device(target).lost]
     for target in found:

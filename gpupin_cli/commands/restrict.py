@@ -1,4 +1,4 @@
-"""`gpupin cordon`, `uncordon`, `reserve` and `release`, which all edit an annotation of a node."""
+"""`gpupin cordon`, `uncordon`, `drain`, `reserve` and `release`, which annotate a node."""
 
 import re
 from collections.abc import Callable
@@ -51,15 +51,39 @@ def for_namespaces(text: str, *, required: bool) -> options.Decorator:
 @click.command()
 @named_devices.argument
 @reason_option("Why. Whoever sees the device can read it.")
-@with_settings
+@options.combine(options.cluster, options.install_namespace, options.ledger)
 def cordon(reason: str | None, **flags: Any) -> None:
     """Take devices out of use. Pods that have them run on."""
-    from gpupin.model.cluster.nodes import CordonNote
-    from gpupin.sources.objects.restrictions import set_cordoned
+    from gpupin_cli.drain import tell_holders
 
-    cluster, note = _Cluster(flags), CordonNote(datetime.now(UTC).replace(microsecond=0), reason)
-    cluster.edit("cordoned", lambda kube, node, uuid: set_cordoned(kube, node, uuid, note))
-    cluster.tell_side_effects()
+    cluster = _Cluster(flags)
+    cluster.cordon(reason)
+    tell_holders(flags, cluster.targets)
+
+
+@click.command()
+@named_devices.argument
+@reason_option("Why. Whoever sees the device can read it.")
+@click.option("--force", is_flag=True, help="Also evict a pod that has no controller.")
+@click.option("--delete-emptydir-data", is_flag=True, help="Also one that has an emptyDir.")
+@click.option("--grace-period", type=click.IntRange(1), help="In seconds, in place of the pod's.")
+@options.option(
+    "--timeout-seconds", type=options.SECONDS, default=600, help="How long to wait for the pods."
+)
+@click.option("--dry-run", is_flag=True, help="Only say who would be evicted.")
+@options.combine(options.cluster, options.install_namespace, options.ledger)
+def drain(reason: str | None, dry_run: bool, **flags: Any) -> None:
+    """Cordon devices, and evict the pods that have them.
+
+    As with kubectl drain, disruption budgets hold. If it is not known which pod has a device,
+    nobody is evicted.
+    """
+    from gpupin_cli.drain import Drain
+
+    cluster = _Cluster(flags)
+    if not dry_run:
+        cluster.cordon(reason)
+    Drain(flags, cluster.targets).run(dry_run=dry_run)
 
 
 @click.command()
@@ -87,7 +111,7 @@ def reserve(names: set[str], **flags: Any) -> None:
     cluster, done = _Cluster(flags), f"reserved for {', '.join(sorted(names))}"
     cluster.edit(done, lambda kube, node, uuid: set_reserved(kube, node, uuid, names.union))
     for name in filter(cluster.lacks_namespace, sorted(names)):
-        undo = f"gpupin release {' '.join(flags['devices'])} -n {name}"
+        undo = f"gpupin release {' '.join(each.uuid for each in cluster.targets)} -n {name}"
         output.note(f"there is no namespace {quoted(name)}. If that is a typo, run: {undo}")
     cluster.tell_side_effects()
 
@@ -119,7 +143,16 @@ class _Cluster:
         self._directory = Directory()
         tables.nodes(self._directory).load(self._kube)
         tables.slices(self._directory).try_load(self._kube)
-        self.targets = named_devices.find(self._directory.nodes.values(), flags["devices"])
+        nodes = self._directory.nodes.values()
+        self.targets = named_devices.find(nodes, flags["devices"], flags["node"])
+
+    def cordon(self, reason: str | None) -> None:
+        from gpupin.model.cluster.nodes import CordonNote
+        from gpupin.sources.objects.restrictions import set_cordoned
+
+        note = CordonNote(datetime.now(UTC).replace(microsecond=0), reason)
+        self.edit("cordoned", lambda kube, node, uuid: set_cordoned(kube, node, uuid, note))
+        self.tell_side_effects()
 
     def edit(self, done: str, change: Callable[["Kube", str, str], bool]) -> None:
         for target in self.targets:

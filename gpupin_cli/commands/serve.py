@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpupin import logs
 from gpupin.model.formats.keys import FENCE_MODE, RELAY_MODES
 from gpupin.settings import LedgerSettings
 from gpupin_cli import options
@@ -54,7 +55,25 @@ def threshold(name: str) -> options.Decorator:
     )
 
 
-@click.group()
+class Server(click.Command):
+    """Every service takes the flags for its log, and starts that first."""
+
+    def __init__(self, *arguments: Any, **attributes: Any) -> None:
+        super().__init__(*arguments, **attributes)
+        levels, formats = click.Choice(logs.LEVELS), click.Choice(logs.FORMATS)
+        options.option("--log-level", type=levels, default="info", help="The least to log.")(self)
+        options.option("--log-format", type=formats, default="text", help="Of each line.")(self)
+
+    def invoke(self, ctx: click.Context) -> object:
+        logs.start(ctx.params.pop("log_level"), ctx.params.pop("log_format"))
+        return super().invoke(ctx)
+
+
+class Servers(click.Group):
+    command_class = Server
+
+
+@click.group(cls=Servers)
 def serve() -> None:
     """Run one of gpupin's services."""
 
@@ -156,7 +175,6 @@ def relay(**flags: Any) -> None:
     from node_agent.relay.app import run
     from node_agent.relay.relay import Relay
 
-    serving.start_logging()
     listen = serving.checked_address(flags["listen"])
     kube = Kube(flags["kubeconfig"], flags["context"])
     run(Relay(kube, flags["node_name"], *_kubelet_and_state(flags), flags["agent_port"]), listen)
@@ -168,10 +186,8 @@ def relay(**flags: Any) -> None:
 def relay_limit(**flags: Any) -> None:
     """Serve gpupin.io/relay to the pods that outlive their node's relay."""
     require_agent_extra("grpc", "grpcio")
-    from gpupin import serving
     from node_agent.relay.limit_keeper import keep_limit
 
-    serving.start_logging()
     keep_limit(*_kubelet_and_state(flags), flags["pod_name"])
 
 

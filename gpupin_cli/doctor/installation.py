@@ -22,6 +22,13 @@ from webhook.admission import Mode
 
 OURS = {"labelSelector": "app.kubernetes.io/name=gpupin"}
 CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+# What the strictest Pod Security level asks of a container.
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 LEASE_MARGIN = timedelta(seconds=30)
 
 
@@ -129,12 +136,7 @@ def _probe(uuid: str) -> Json:
         "image": "never-pulled",
         "env": [{"name": keys.VISIBLE_DEVICES, "value": uuid}],
         "resources": {"limits": {"cpu": "100m", "memory": "128Mi"}},
-        "securityContext": {
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": RESTRICTED,
     }
     return {"metadata": {"generateName": "gpupin-doctor-"}, "spec": {"containers": [container]}}
 
@@ -147,6 +149,8 @@ def scheduler(snapshot: Snapshot) -> Iterator[Result]:
         renewed = lease.get("holderIdentity") and datetime.fromisoformat(lease["renewTime"])
         if renewed and datetime.now(UTC) - renewed < LEASE_MARGIN:
             yield ok("scheduler gpupin has a leader")
+        elif not any(map(_elects_a_leader, _own_pods(snapshot))) and _is_ready(snapshot):
+            yield ok("scheduler gpupin runs, with no leader election")
         else:
             remedy = f"See why with: kubectl -n {namespace} logs deployments/gpupin-scheduler"
             yield fail("scheduler gpupin has no leader, so GPU pods stay Pending", remedy)
@@ -154,6 +158,20 @@ def scheduler(snapshot: Snapshot) -> Iterator[Result]:
         yield _default_scheduler(snapshot)
     else:
         yield ok("routing is none, so there is no scheduler to check")
+
+
+def _elects_a_leader(pod: Json) -> bool:
+    arguments = (each for c in pod["spec"]["containers"] for each in c.get("args") or ())
+    return any(each.startswith("--scheduler-lease") for each in arguments)
+
+
+def _is_ready(snapshot: Snapshot) -> bool:
+    path = f"/apis/apps/v1/namespaces/{snapshot.installation.namespace}/deployments"
+    return bool(
+        (snapshot.kube.find(f"{path}/gpupin-scheduler") or {})
+        .get("status", {})
+        .get("readyReplicas")
+    )
 
 
 def _default_scheduler(snapshot: Snapshot) -> Result:

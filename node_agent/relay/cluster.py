@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
+from gpupin.logs import Changes, Condition, about
 from gpupin.model.cluster.directory import Directory
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.resource_names import ResourceNames
 from gpupin.model.formats import keys, stored_assignment
-from gpupin.model.formats.relay_status import unknown_mode
+from gpupin.model.formats.relay_status import RESTARTING, RelayDevice, unknown_mode
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.watch import Table, Watch
 from gpupin.sources.objects import reservations
@@ -59,6 +60,7 @@ class Cluster:
         self._kube, self._node_name, self._shared = kube, node_name, shared
         self._annotation: str | None = None
         self._agent_ips: dict[str, str] = {}
+        self._changes = Changes(log)
         self._loaded: set[str] = set()
         self._directory = Directory(self._node_changed)  # two watches change it, so under the lock
         its_node = {"fieldSelector": f"metadata.name={node_name}"}
@@ -103,9 +105,16 @@ class Cluster:
         if text != self._annotation:
             patch = {"metadata": {"annotations": {keys.RELAY_STATUS: text}}}
             self._kube.patch(f"{NODES}/{self._node_name}", patch)
+            hidden = (each for each in status.devices if each.reason not in (None, RESTARTING))
+            self._changes.update({each.uuid: self._hiding(each) for each in hidden})
         with self._shared.edit() as fence:
             self._annotation, self.status_is_published = text, True
             fence.published(status, time.monotonic())
+
+    def _hiding(self, device: RelayDevice) -> Condition:
+        began = f"hiding {device.uuid} from the kubelet: {device.reason}"
+        ended = f"offering {device.uuid} to the kubelet again"
+        return Condition(began, ended, about(None, self._node_name, [device.uuid]))
 
     def _put_node(self, node: WireNode) -> None:
         mode = node.labels.get(keys.RELAY_LABEL, keys.FENCE_MODE)

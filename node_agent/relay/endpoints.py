@@ -11,6 +11,7 @@ import grpc
 from prometheus_client import Counter
 
 from gpupin.errors import GpupinError
+from gpupin.logs import about
 from gpupin.model.formats import keys
 from node_agent.relay import admission, api
 from node_agent.relay.fence import Fence
@@ -214,10 +215,13 @@ class Relayed(Endpoint):
         )
         with self._shared.edit() as fence:
             denial = admission.allocate(fence, replicas, pod, time.monotonic())
+        name, ids = pod.ref if pod else "a pod", [replica.id for replica in replicas]
+        fields = about(pod.ref if pod else None, None, (replica.uuid for replica in replicas))
         if denial:
             self._refusals.labels(denial.reason).inc()
-            log.warning("refused %s: %s", pod.ref if pod else "a pod", denial.message)
+            log.warning("refused %s: %s", name, denial.message, extra=fields)
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpupin: {denial.message}")
+        log.info("%s gets %s", name, ", ".join(ids), extra=fields)
         return self._forward("Allocate", request, context)
 
     def _pod_being_admitted(self, reused: list[Replica] | None = None) -> BoundPod | None:

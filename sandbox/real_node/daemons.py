@@ -1,12 +1,12 @@
-"""The agent, the relay and the device plugin, as child processes.
+"""The agent, the relay, the device plugin and the pods of `gpupin verify`, as child processes.
 
-The runtime starts nothing. For these three programs alone, a process is kept in step with the
+The runtime starts nothing. For these programs alone, a process is kept in step with the
 runtime's record, so that the real kubelet's probes, restarts and grace periods apply to them.
 """
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -19,28 +19,34 @@ from sandbox.real_node.driver import Driver
 from sandbox.real_node.runtime import Container
 from sandbox.runtime import on_pod_address
 
-Daemon = Literal["agent", "relay", "relay-limit", "plugin"]
+Daemon = Literal["agent", "relay", "relay-limit", "plugin", "probe"]
 BY_CONTAINER_NAME: dict[str, Daemon] = {
     "agent": "agent",
     "relay": "relay",
     "relay-limit": "relay-limit",
     "nvidia-device-plugin": "plugin",
+    "probe": "probe",
 }
 
 
 class Daemons:
     def __init__(
-        self, plane: ControlPlane, driver: Driver, on_exit: Callable[[Container, int], object]
+        self,
+        plane: ControlPlane,
+        driver: Driver,
+        devices_of: Callable[[Container], Collection[str]],
+        on_exit: Callable[[Container, int], object],
     ) -> None:
         gpupin = (sys.executable, "-m", "gpupin_cli")
         plugin = (sys.executable, "-m", "sandbox.real_node.plugin", str(driver.directory))
-        self.commands = {"agent": gpupin, "relay": gpupin, "relay-limit": gpupin, "plugin": plugin}
+        self.commands = dict.fromkeys(get_args(Daemon), gpupin) | {"plugin": plugin}
         self.latest: dict[Daemon, Process] = {}
         # While one is clear, that container's start takes as long as a slow image pull.
         self.may_start = {name: threading.Event() for name in get_args(Daemon)}
         for gate in self.may_start.values():
             gate.set()
         self._plane, self._driver, self._on_exit = plane, driver, on_exit
+        self._devices_of = devices_of
         self._processes: dict[str, Process] = {}
 
     def start(self, container: Container) -> None:
@@ -55,6 +61,8 @@ class Daemons:
         env = container.env
         if env.get(keys.VISIBLE_DEVICES) == "all":  # as NVIDIA's runtime would
             env |= self._driver.environment()
+        else:
+            env |= self._driver.environment_with_only(self._devices_of(container), container.id)
         if account := mounts.get(str(SERVICE_ACCOUNT)):
             env["KUBECONFIG"] = str(self._kubeconfig(container, Path(account)))
         log = self._plane.directory / f"{name}.log"

@@ -1,12 +1,12 @@
 """What NVIDIA's driver would know: the node's devices, their load and their faults.
 
-It is kept in files, which nvml.c and the stand-in device plugin read.
+It is kept in files, which nvml.c, cuda.c and the stand-in device plugin read.
 """
 
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -20,11 +20,13 @@ NVML_ERROR = "nvml-error"  # among the faults, which are otherwise UUIDs of card
 
 
 def compile_nvml(directory: Path) -> Path:
+    """And the CUDA driver's library beside it."""
     if not shutil.which("cc"):
         raise GpupinError("the stand-in for NVML needs a C compiler; install gcc or clang")
-    flags = ("-shared", "-fPIC", "-Wall", "-o", directory / LIBRARY)
-    subprocess.run(["cc", *flags, Path(__file__).with_name("nvml.c")], check=True, timeout=120)
-    (directory / LIBRARY).chmod(0o755)
+    for source, library in (("nvml.c", LIBRARY), ("cuda.c", "libcuda.so.1")):
+        flags = ("-shared", "-fPIC", "-Wall", "-o", directory / library)
+        subprocess.run(["cc", *flags, Path(__file__).with_name(source)], check=True, timeout=120)
+        (directory / library).chmod(0o755)
     return directory / LIBRARY
 
 
@@ -38,6 +40,17 @@ class Driver:
         """With these variables, a process loads the stand-in as its NVML."""
         search_path = f"{self._library.parent}:{os.environ['LD_LIBRARY_PATH']}"
         return {"LD_LIBRARY_PATH": search_path, "NVML_DEVICES": str(self.directory / DEVICES)}
+
+    def environment_with_only(self, uuids: Collection[str], container: str) -> dict[str, str]:
+        """A container that is given no device gets no library either."""
+        rows = (self.directory / DEVICES).read_text().splitlines(keepends=True)
+        if not (shown := [row for row in rows if row.partition("\t")[0] in uuids]):
+            return {}
+        self._replace(container, "".join(shown).encode())
+        return self.environment() | {"NVML_DEVICES": str(self.directory / container)}
+
+    def has_allocated(self, container: str) -> bool:
+        return (self.directory / f"{container}.allocated").exists()
 
     def show(self, machine: Machine, percent_by_uuid: Mapping[str, float]) -> None:
         rows = ("\t".join(map(str, row)) + "\n" for row in _rows(machine, percent_by_uuid))

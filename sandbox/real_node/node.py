@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +66,10 @@ class RealNode:
         self._unseen_by_nvml: list[str] = []
         self._driver = Driver(sandbox.directory / "driver", nvml)
         self._driver_lock = threading.Lock()
-        self.daemons = Daemons(sandbox.plane, self._driver, lambda *end: self._runtime.exit(*end))
+        self._forced_devices: list[str] | None = None
+        self.daemons = Daemons(
+            sandbox.plane, self._driver, self._devices_of, lambda *end: self._runtime.exit(*end)
+        )
         self._runtime: Runtime = Runtime(self.daemons.start, self.daemons.stop)
         self._kubelet: Process | None = None
         self._root_dir, self._with_cdi = "/var/lib/kubelet", False
@@ -108,7 +112,7 @@ class RealNode:
         }
 
     def runs(self) -> list[Run]:
-        return [_as_run(each, with_cdi=self._with_cdi) for each in self._workloads()]
+        return [self._as_run(each) for each in self._workloads()]
 
     def crash_containers(self, namespace: str, pod: str) -> None:
         for container, run in zip(self._workloads(), self.runs(), strict=False):
@@ -121,6 +125,13 @@ class RealNode:
             return call(socket, f"/v1.PodResourcesLister/{method}", b"", timeout=5)
         except grpc.RpcError as error:
             raise GpupinError(f"the kubelet does not answer: {error.code()}") from error
+
+    def _devices_of(self, container: Container) -> Collection[str]:
+        forced = self._forced_devices
+        return self._as_run(container).devices if forced is None else forced
+
+    def _as_run(self, container: Container) -> Run:
+        return _as_run(container, with_cdi=self._with_cdi)
 
     def _workloads(self) -> list[Container]:
         started = list(self._runtime.history)
@@ -140,6 +151,13 @@ class RealNode:
         self._outside_use, self._unseen_by_nvml = uuids, [] if seen_by_nvml else uuids
         self._update_driver()
 
+    def force_devices(self, uuids: list[str] | None) -> None:
+        """As a runtime that is set up wrongly: gpupin's probes get these, whatever they name."""
+        self._forced_devices = uuids
+
+    def delay_readings(self, seconds: float) -> None:
+        self._sandbox.exporter.lag_seconds = seconds
+
     def raise_xid(self, uuid: str) -> None:
         self._driver.raise_fault(uuid)
 
@@ -148,10 +166,18 @@ class RealNode:
         self._driver.raise_fault(NVML_ERROR)
 
     def _activity(self) -> dict[str, Activity]:
-        """A running container keeps its devices busy."""
+        """A running container keeps its devices busy, and a probe does once it has allocated."""
+        loaded = (
+            c for c in list(self._runtime.history) if c.running and self._driver.has_allocated(c.id)
+        )
+        by_probes = {
+            uuid: Activity(BUSY_PERCENT, f"{run.namespace}/{run.pod}")
+            for run in map(self._as_run, loaded)
+            for uuid in run.devices
+        }
         running = (run for run in self.runs() if run.ended > time.time() - LOAD_LAG_SECONDS)
         busy = [*self._outside_use, *(uuid for run in running for uuid in run.devices)]
-        return dict.fromkeys(busy, Activity(BUSY_PERCENT))
+        return dict.fromkeys(busy, Activity(BUSY_PERCENT)) | by_probes
 
     def _update_driver(self) -> None:
         with self._driver_lock:
@@ -258,6 +284,16 @@ class RealNode:
 
     def gpupin(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         return self._sandbox.run(sys.executable, "-m", "gpupin_cli", *arguments)
+
+    def start_gpupin(self, *arguments: str) -> None:
+        env = {"KUBECONFIG": str(self._sandbox.plane.kubeconfig)}
+        log = self._sandbox.directory / "command.log"
+        self._command = Process([sys.executable, "-m", "gpupin_cli", *arguments], log, env)
+
+    def interrupt_gpupin(self) -> int:
+        """Gives its exit code."""
+        self._command.signal_all(signal.SIGTERM)
+        return self._command.wait()
 
 
 def _devices_of(container: Container, *, with_cdi: bool) -> list[str]:

@@ -83,6 +83,11 @@ int nvmlDeviceGetName(struct device *d, char *out, unsigned size) {
     return copy(d->name, out, size);
 }
 
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    CHECK(out);
+    return copy("580.65.06", out, size);
+}
+
 int nvmlDeviceGetPciInfo_v3(struct device *d, struct pci *out) {
     CHECK(d && !mig_is(d, "slice"));
     return copy(d->pci_address, out->bus_id, sizeof out->bus_id);

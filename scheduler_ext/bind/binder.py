@@ -7,6 +7,7 @@ import msgspec
 
 from gpupin.clock import Clock
 from gpupin.errors import ApiError, GpupinError
+from gpupin.logs import about
 from gpupin.model.allocate.booking import book
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats import keys, stored_assignment
@@ -101,7 +102,9 @@ class Binder:
                 self._ledger.unbook(pod.uid)
             raise
         self._unconfirmed.pop(pod.uid, None)
-        self._tell_if_borrower(self._ledger.placed_pod(pod.uid) or pod)
+        bound = self._ledger.placed_pod(pod.uid) or pod
+        _log_binding(bound, node)
+        self._tell_if_borrower(bound)
 
     def _tell_if_borrower(self, pod: Pod) -> None:
         if not pod.borrowed_from:
@@ -157,3 +160,18 @@ class Binder:
         found = self._kube.find(f"{pods_in(namespace)}/{name}", CALL_TIMEOUT_SECONDS)
         pod = to_model(msgspec.convert(found, WirePod), self._ledger) if found else None
         return pod if pod and pod.uid == uid else None
+
+
+def _log_binding(pod: Pod, node: str) -> None:
+    devices = pod.known_devices
+    requested = (f"{amount} {resource}" for resource, amount in pod.demand.requested)
+    what = ", ".join(devices if pod.assigned else (*devices, *requested))
+    lent = f", borrowed from {', '.join(pod.borrowed_from)}" if pod.borrowed_from else ""
+    log.info(
+        "bound %s to %s, with %s%s",
+        pod.ref,
+        node,
+        what or "no GPU",
+        lent,
+        extra=about(pod.ref, node, devices),
+    )

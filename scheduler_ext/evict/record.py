@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from gpupin.errors import ApiError
+from gpupin.logs import about
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats import keys
 from gpupin.model.formats.period import duration, timestamp
@@ -65,8 +66,13 @@ class Record(Collector):
         self._last_told.pop(pod.uid, None)
         self._evictions.update(victim.reason for victim in victims)
         who = "kube-scheduler evicts" if plan.by_scheduler else "evicted"
-        names = ", ".join(victim.ref for victim in victims)
-        log.info("%s %s from %s for %s (%s)", who, names, plan.node, pod.ref, plan.reason)
+        for victim in victims:
+            devices = self._devices_of(victim, plan.node)
+            what = f"{victim.ref} ({', '.join(devices)})" if devices else victim.ref
+            words = (who, what, plan.node, pod.ref, victim.reason)
+            log.info(
+                "%s %s from %s for %s (%s)", *words, extra=about(victim.ref, plan.node, devices)
+            )
         for victim in () if plan.by_scheduler else victims:  # the scheduler tells its own victims
             message = f"Preempted on node {plan.node} by pod {pod.uid}, which {_why(pod, victim)}."
             self._tell(victim, "Preempted", message, "", "Normal")
@@ -86,7 +92,9 @@ class Record(Collector):
             f"This pod is on a GPU of reservation {name}, which is for other namespaces. From "
             f"{until} it is evicted if an owner needs that GPU. Save its work before then."
         )
-        log.info("%s has notice until %s, for reservation %s", pod.ref, until, name)
+        log.info(
+            "%s has notice until %s, for reservation %s", pod.ref, until, name, extra=_about(pod)
+        )
         return self._tell(pod, "GPUReserved", message, f"{name} {until}", "Warning")
 
     def reclaim_notice(self, overdue: Overdue, notice: ReclaimNotice) -> bool:
@@ -101,18 +109,21 @@ class Record(Collector):
             f"This pod has {what} for {duration(limit)}, which is its namespace's limit. From "
             f"{until} it is evicted if another pod waits for its GPUs. {remedy}"
         )
-        log.info("%s has notice until %s (%s)", pod.ref, until, reason)
+        log.info("%s has notice until %s (%s)", pod.ref, until, reason, extra=_about(pod))
         return self._tell(pod, "ReclaimNotice", message, f"{reason} {until}", "Warning")
 
     def notice_cancelled(self, pod: Pod, notice: ReclaimNotice) -> None:
         since = timestamp(notice.since)
-        log.info("the notice that %s has had since %s is cancelled", pod.ref, since)
+        log.info(
+            "the notice that %s has had since %s is cancelled", pod.ref, since, extra=_about(pod)
+        )
         self._tell(pod, "ReclaimCancelled", f"The notice of {since} is cancelled.", since, "Normal")
 
     def nobody_evicted(self, pod: Pod, why: WhyNot) -> None:
         if self._last_told.get(pod.uid) == why.kind:
             return
         self._last_told[pod.uid] = why.kind
+        log.debug("nobody is evicted for %s: %s", pod.ref, why.message, extra=_about(pod))
         is_blocked = why.kind in _BLOCKED
         reason, kind = (
             ("PreemptionBlocked", "Warning") if is_blocked else ("NotPreempting", "Normal")
@@ -122,9 +133,21 @@ class Record(Collector):
     def failed(self, failure: Failure) -> None:
         pod, node, pause = failure
         cause = why_paused(self._ledger, pause, may_see=lambda namespace: True)
-        log.warning("evictions from %s for %s were in vain: %s", node, pod.ref, cause)
+        log.warning(
+            "evictions from %s for %s were in vain: %s",
+            node,
+            pod.ref,
+            cause,
+            extra=about(pod.ref, node),
+        )
         message = f"Nobody else is evicted for this pod for now: {cause}."
         self._tell(pod, "PreemptionFailed", message, str(pause.failures), "Warning")
+
+    def _devices_of(self, victim: Victim, node: str) -> list[str]:
+        state = self._ledger.state(node)
+        devices = state.devices.values() if state else ()
+        held = [each.uuid for each in devices if any(p.uid == victim.uid for p in each.holders)]
+        return held or list(victim.known_devices)
 
     def _tell(self, pod: Pod, reason: str, message: str, subject: str, kind: str) -> bool:
         try:
@@ -133,6 +156,10 @@ class Record(Collector):
             log.warning("cannot record an event: %s", error)
             return False
         return True
+
+
+def _about(pod: Pod) -> dict[str, object]:
+    return about(pod.ref, pod.node, pod.known_devices)
 
 
 def _why(pod: Pod, victim: Victim) -> str:

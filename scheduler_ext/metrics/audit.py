@@ -1,14 +1,16 @@
-"""Reports the ledger's figures as metrics, and what is wrong in it as Events too."""
+"""Reports the ledger's figures as metrics, and what is wrong in it as Events and in the log."""
 
 import logging
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gpupin.background import paced
 from gpupin.errors import ApiError
+from gpupin.logs import Changes, Condition
 from gpupin.model.allocate.free_count import free_count
 from gpupin.model.cluster.devices import Kind
 from gpupin.model.cluster.pods import Pod
@@ -25,6 +27,7 @@ from gpupin.skipped import skipping
 from gpupin.sources.feed import Feed
 from gpupin.sources.kube.client import Kube
 from gpupin.sources.kube.events import record_event
+from scheduler_ext.metrics import conditions
 from scheduler_ext.metrics.health import health_metric
 
 log = logging.getLogger(__name__)
@@ -33,8 +36,10 @@ EventKey = tuple[Trouble, str, str]  # with the device's UUID and the pod's UID
 
 
 class Audit(Collector):
-    def __init__(self, kube: Kube, feed: Feed) -> None:
+    def __init__(self, kube: Kube, feed: Feed, is_leader: Callable[[], bool]) -> None:
         self._kube, self._feed = kube, feed
+        self._changes = Changes(log, is_leader)
+        self._waiting_since: dict[str, float] = {}  # of each namespace's oldest waiting pod
         self._findings: list[Finding] = []
         self._unhealthy: list[UnhealthyGpu] = []
         self._seen_before: set[EventKey] = set()
@@ -51,6 +56,7 @@ class Audit(Collector):
         free: Counter[tuple[str, Kind]] = Counter()
         outside_use: Counter[str] = Counter()
         unmeasured = 0
+        lasting: dict[Hashable, Condition] = {}
         ledger = self._feed.ledger
         for name in paced(ledger.node_names()):
             with skipping("nodes", name):
@@ -58,6 +64,7 @@ class Audit(Collector):
                     continue
                 findings += findings_on(ledger, name)
                 unhealthy += unhealthy_gpus(state)
+                lasting.update(conditions.of_node(state))
                 for resource, found in state.resources.items():
                     amount = 0 if state.node.unavailable else free_count(state, resource)
                     free[resource, found.resource.kind] += amount
@@ -66,6 +73,9 @@ class Audit(Collector):
         findings += findings_of_sick(unhealthy)
         self._findings, self._free, self._outside_use = findings, free, +outside_use
         self._unmeasured, self._unhealthy = unmeasured, unhealthy
+        self._waiting_since = _waiting_since(ledger.waiting_pods())
+        lasting.update((*conditions.of_unhealthy(unhealthy), *conditions.of_findings(findings)))
+        self._changes.update(lasting)
         self._report({(f.trouble, f.uuid, pod.uid): (f, pod) for f in findings for pod in f.pods})
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -81,9 +91,16 @@ class Audit(Collector):
             by_kind.add_metric([resource, kind], amount)
             free[resource] += amount
         yield by_kind
+        waits = {name: time.time() - since for name, since in self._waiting_since.items()}
         for name, text, label, values in (
             ("free_gpus", "Devices that an ordinary pod could get", "resource", free),
             ("foreign_gpus", "Busy devices that no pod accounts for", "node", self._outside_use),
+            (
+                "longest_wait_seconds",
+                "The age of the oldest GPU pod that waits",
+                "namespace",
+                waits,
+            ),
             ("collisions", "Pinned devices with two holders", "node", on_nodes(Trouble.COLLISION)),
             ("missing_pinned_gpus", "Pinned devices that are gone", "node", on_nodes(Trouble.GONE)),
         ):
@@ -114,3 +131,9 @@ class Audit(Collector):
                 self._reported.add(key)
             except ApiError as error:
                 log.warning("cannot record an event: %s", error)
+
+
+def _waiting_since(pods: list[Pod]) -> dict[str, float]:
+    """A pod with a scheduling gate waits for whoever set that, such as Kueue."""
+    newest_first = sorted(pods, key=lambda pod: pod.created_at, reverse=True)
+    return {pod.namespace: pod.created_at for pod in newest_first if not (pod.gates or pod.ends_at)}

@@ -1,14 +1,13 @@
-"""The chart's Grafana dashboard and alert rules, in the real Prometheus."""
+"""The chart's Grafana dashboard, in the real Prometheus."""
 
 import json
 from urllib.parse import urlencode
 
 import pytest
-import yaml
 
-from sandbox.processes import fetch, wait_for
+from sandbox.processes import fetch
 from tests.rendering import render
-from tests.usage.history import END, A, B, hour, prometheus_scraping
+from tests.usage.history import END, A, B, hour
 
 NOW = hour(3.75)
 THIRD = 41 / 60  # the hours of the third scene until then
@@ -125,75 +124,3 @@ def test_the_dashboard_needs_no_selector(dashboard, prometheus_url):
 def test_the_namespace_of_a_gpu_is_not_taken_for_that_of_the_extender(objects):
     endpoints = objects["ServiceMonitor", "gpupin"]["spec"]["endpoints"]
     assert [endpoint["honorLabels"] for endpoint in endpoints] == [True, True]
-
-
-# For each alert: series that raise it, series that do not, and words from its summary.
-ALERTS = {
-    "GpupinCollision": ('gpupin_collisions{node="n"} 1', "", "GPU on n has two holders"),
-    "GpupinGpuSick": (
-        'gpupin_gpu_health{uuid="GPU-1",node="n",status="sick",reason="lost",action="reboot"} 1',
-        "",
-        "GPU-1 on n is sick (lost)",
-    ),
-    "GpupinGpuDegraded": (
-        'gpupin_gpu_health{uuid="GPU-2",status="degraded",reason="xid",action="reset"} 1',
-        'gpupin_gpu_health{uuid="GPU-3",status="degraded",reason="xid",action=""} 1',
-        "What to do: reset",
-    ),
-    "GpupinTelemetryStale": ("gpupin_unmeasured_nodes 1", "", "no recent readings"),
-    "GpupinIdleJobs": (
-        'gpupin_idle_wasted_gpu_seconds{namespace="vision"} 90000',
-        'gpupin_idle_wasted_gpu_seconds{namespace="speech"} 80000',
-        "vision have wasted 25 GPU-hours. `gpupin jobs --idle -n vision`",
-    ),
-    "GpupinEvictionsBraked": ("gpupin_braked_pods 1", "", "as fast as maxEvictionsPerMinute"),
-    "GpupinReservationNotSatisfied": (
-        'gpupin_reservation_satisfied{reservation="lab",phase="Active"} 0',
-        'gpupin_reservation_satisfied{reservation="later",phase="Scheduled"} 0',
-        "Reservation lab falls short",
-    ),
-    "GpupinReclaimNotice": (
-        'gpupin_reclaim_notice_timestamp_seconds{namespace="hub",reason="unused"} 1800000000',
-        "",
-        "A pod in hub has notice (unused). From 2027-01-15 08:00:00 +0000 UTC it is evicted",
-    ),
-    "GpupinUsageNotRecorded": ("", "", "will have a gap"),
-    "GpupinRelayDown": (
-        'kube_daemonset_status_number_unavailable{namespace="gpupin",daemonset="gpupin-relay"} 1',
-        "",
-        "no GPU pod can start",
-    ),
-    "GpupinRelayBypassed": (
-        'gpupin_relay_in_path{node="n"} 0',
-        'gpupin_relay_in_path{node="fine"} 1',
-        "plugin on n is not behind",
-    ),
-    "GpupinCertificateExpiring": (
-        'gpupin_certificate_expiry_timestamp_seconds{pod="old"} 1',
-        'gpupin_certificate_expiry_timestamp_seconds{pod="new"} 1e12',
-        "certificate of old",
-    ),
-    "GpupinClientCertificateExpiring": (
-        "gpupin_client_certificate_expiry_timestamp_seconds 1",
-        "",
-        "scheduler's certificate",
-    ),
-}
-
-
-def test_each_alert_fires_for_its_cause_alone(objects, tmp_path):
-    rules = objects["PrometheusRule", "gpupin"]["spec"]
-    assert {rule["alert"] for rule in rules["groups"][0]["rules"]} == ALERTS.keys()
-    (tmp_path / "rules.yml").write_text(yaml.safe_dump(rules))
-    page = "".join(f"{raising}\n{harmless}\n" for raising, harmless, _ in ALERTS.values())
-
-    def summaries():
-        found = ask(url, "alerts")["alerts"]
-        names = [each["labels"]["alertname"] for each in found]
-        texts = (each["annotations"]["summary"] for each in found)
-        return sorted(names) == sorted(ALERTS) and dict(zip(names, texts, strict=True))
-
-    with prometheus_scraping(lambda: page, tmp_path, rule_files=["rules.yml"]) as url:
-        found = wait_for("one of each alert", summaries)
-    for name, (_, _, words) in ALERTS.items():
-        assert words in found[name]

@@ -26,6 +26,8 @@ has left out is left out here too, so the command's default applies.
   "LINE_MAX_NODES_PERCENT" (toJson (.Values.line).maxNodesPercent)
   "RECLAIM_NOTICE_SECONDS" (toJson (.Values.reclaim).noticeSeconds)
   "USER_LABEL" (join "\n" .Values.userLabels)
+  "LOG_LEVEL" (.Values.log).level
+  "LOG_FORMAT" (.Values.log).format
   "STRATEGY" .Values.strategy
   "REFRESH_SECONDS" (toJson .Values.refreshSeconds)
   "MAX_LAG_SECONDS" (toJson .Values.maxLagSeconds)

@@ -37,7 +37,17 @@ metadata:
 spec:
   groups:
     - name: gpupin
+      # docs/troubleshooting.md has a section for each.
       rules:
+        - alert: GpupinWebhookDown
+          # A replica of an earlier release has no gpupin_ready, and counts while it is scraped.
+          expr: >-
+            absent(up{namespace="{{ include "gpupin.namespace" . }}", container="webhook"} == 1
+            unless on (namespace, pod) gpupin_ready == 0)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: No replica of gpupin's webhook is ready, so no GPU pod can be created. Run `gpupin doctor`.
         - alert: GpupinCollision
           expr: max by (node) (gpupin_collisions) > 0
           for: 2m
@@ -77,6 +87,19 @@ spec:
               `gpupin jobs --idle -n {{ "{{ $labels.namespace }}" }}` names them.
         {{- end }}
         {{- if ne .Values.routing "none" }}
+        - alert: GpupinSchedulerNotLeading
+          expr: absent(gpupin_extender_leading == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No scheduler with gpupin's extender leads, so GPU pods stay Pending. Run `gpupin doctor`.
+        - alert: GpupinLongWait
+          expr: max by (namespace) (gpupin_longest_wait_seconds) > {{ .Values.monitoring.longWaitHours | default 12 }} * 3600
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              A GPU pod in {{ "{{ $labels.namespace }}" }} has waited for {{ "{{ humanizeDuration $value }}" }}.
+              `gpupin jobs -n {{ "{{ $labels.namespace }}" }}` names it, and `gpupin explain` says why.
         - alert: GpupinEvictionsBraked
           expr: max(gpupin_braked_pods) > 0
           labels: {severity: warning}

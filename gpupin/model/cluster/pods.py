@@ -71,6 +71,12 @@ class Pod(Struct, frozen=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def known_devices(self) -> tuple[str, ...]:
+        """The UUIDs that it pins or was assigned. Elsewhere the kubelet picks."""
+        assigned = self.assigned.devices() if self.assigned else ()
+        return tuple(dict.fromkeys((*self.demand.pins, *assigned)))
+
+    @property
     def ends_by_itself(self) -> bool:
         return self.ends_at is not None or (self.owner or "").partition("/")[0] not in SERVICE_KINDS
 

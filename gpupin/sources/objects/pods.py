@@ -95,6 +95,7 @@ class Spec(Wire):
     init_containers: list[Container] | None = None
     ephemeral_containers: list[Container] | None = None
     node_name: str | None = None
+    host_pid: bool = field(default=False, name="hostPID")
     scheduler_name: str | None = None
     priority: int | None = None
     priority_class_name: str | None = None

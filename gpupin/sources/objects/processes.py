@@ -32,10 +32,20 @@ def read_processes(kube: Kube, install_namespace: str, ledger: Ledger) -> Proces
             # An agent is believed only about its own node.
             if uuids := outside.get(agent.spec.node_name or ""):
                 with skipping("pods", f"{ANNOTATION} on {agent.metadata.name}"):
-                    text = agent.annotations.get(ANNOTATION, "{}")
-                    reported = msgspec.json.decode(text, type=dict[str, list[Process]])
+                    reported = _reported_by(agent)
                     found |= {uuid: reported[uuid] for uuid in uuids if uuid in reported}
     return found
+
+
+def reported_processes(kube: Kube, install_namespace: str, node: str) -> Processes | None:
+    """None if the node has no agent that can see its processes."""
+    agents = _agents(kube, install_namespace, f"spec.nodeName={node},{UNFINISHED}")
+    return next((_reported_by(agent) for agent in agents if agent.spec.host_pid), None)
+
+
+def _reported_by(agent: WirePod) -> dict[str, list[Process]]:
+    text = agent.annotations.get(ANNOTATION, "{}")
+    return msgspec.json.decode(text, type=dict[str, list[Process]])
 
 
 def _agents(kube: Kube, namespace: str, fields: str) -> Iterator[WirePod]:
