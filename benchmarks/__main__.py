@@ -9,8 +9,10 @@ import click
 from benchmarks import (
     admission,
     churn,
+    long_queue,
     placement,
     preemption,
+    readers,
     relay,
     reservations,
     scale,
@@ -23,7 +25,7 @@ from benchmarks.figures import Panels
 from benchmarks.trace.data import WHERE
 from gpupin.errors import GpupinError
 
-IN_THE_TABLE = ("scheduling", "reservations", "admission", "scale")
+IN_THE_TABLE = ("scheduling", "reservations", "admission", "scale", "queue", "readers")
 ON_THE_TRACE = ("trace", "waiting")
 PARTS = (*IN_THE_TABLE, "placement", *ON_THE_TRACE, "preemption", "relay", "churn")
 
@@ -58,6 +60,8 @@ def main(
         "reservations": lambda: reservations.run(runs, tiny),
         "admission": lambda: admission.run(runs, tiny),
         "scale": lambda: scale.run(runs, tiny),
+        "queue": lambda: long_queue.run(runs, tiny),
+        "readers": lambda: readers.run(runs, tiny),
         "placement": lambda: panels.update(placement.run(runs, tiny)),
         "trace": lambda: on_the_trace(trace.run),
         "waiting": lambda: on_the_trace(waiting.run),
@@ -66,7 +70,7 @@ def main(
         "churn": lambda: churn.run(runs, tiny),
     }
     if chosen[0] in IN_THE_TABLE:
-        print("| Measure | gpupin | Baseline | Ratio | Aim |\n|---|---|---|---|---|")
+        print("| Measure | gpupin | Baseline | Ratio |\n|---|---|---|---|")
     for part in chosen:
         try:
             runners[part]()

@@ -108,11 +108,11 @@ def run(runs: int, tiny: bool) -> None:
 
 
 def _report(results: list[dict[str, Side]], failures: int) -> None:
-    def row(name: str, figure: Figure, unit: str, aim: str = "", against: str = "canned") -> None:
+    def row(name: str, figure: Figure, unit: str, against: str = "canned") -> None:
         mine, theirs = (
             [figure(sides[key], sides["absent"]) for sides in results] for key in ("ours", against)
         )
-        report(name, mine, theirs, unit, aim)
+        report(name, mine, theirs, unit)
 
     def rate(side: Side, absent: Side) -> float:
         return side.created / side.seconds
@@ -121,7 +121,7 @@ def _report(results: list[dict[str, Side]], failures: int) -> None:
         return median(side.latencies_ms) - median(absent.latencies_ms)
 
     created = f"Pinned pods created, {CLIENTS} clients ({failures} failed)"
-    row(f"{created}, against a canned patch", rate, "/s", "0.95 or more")
+    row(f"{created}, against a canned patch", rate, "/s")
     row("The same, against a webhook that does nothing", rate, "/s", against="nothing")
     row("Median added to one creation, against a canned patch", added, " ms")
     row("The API server's CPU per pod", lambda side, _: 1000 * side.api_cpu / side.created, " ms")

@@ -15,14 +15,10 @@ def spread(values: Sequence[float], unit: str = "") -> str:
     return f"{short(median(values))}{unit} ({short(min(values))} to {short(max(values))})"
 
 
-def report(
-    name: str, ours: Sequence[float], baseline: Sequence[float], unit: str, reach: str
-) -> None:
+def report(name: str, ours: Sequence[float], baseline: Sequence[float], unit: str) -> None:
     """The ratio is taken run by run, since each run has its own baseline beside it."""
     ratios = [a / b for a, b in zip(ours, baseline, strict=True)]
-    print(
-        f"| {name} | {spread(ours, unit)} | {spread(baseline, unit)} | {spread(ratios)} | {reach} |"
-    )
+    print(f"| {name} | {spread(ours, unit)} | {spread(baseline, unit)} | {spread(ratios)} |")
 
 
 def percentile(values: Sequence[float], share: float) -> float:

@@ -47,13 +47,13 @@ def run(runs: int, tiny: bool) -> None:
         _with_the_relay_killed(cluster, 4 if tiny else 60)
         _across_a_reboot(cluster, 2 if tiny else 10)
 
-    print("\n| Measure | With the relay | Without | Aim |\n|---|---|---|---|")
-    print(f"| Median admission of a pod | {spread(relayed, ' ms')} | {spread(direct, ' ms')} | |")
-    print(f"| Added by the relay | {spread(added, ' ms')} | | under 100 ms |")
+    print("\n| Measure | With the relay | Without |\n|---|---|---|")
+    print(f"| Median admission of a pod | {spread(relayed, ' ms')} | {spread(direct, ' ms')} |")
+    print(f"| Added by the relay | {spread(added, ' ms')} | |")
     gaps = (spread(each, " s") for each in (relayed_gaps, direct_gaps))
-    print(f"| Median from one pod's end to the next one's start | {' | '.join(gaps)} | |")
-    print(f"| Peak memory of the relay | {memory:.1f} MB | | under 80 MB |")
-    print(f"| From outside use to a hidden GPU | {hiding:.1f} s | | 10 s at most |")
+    print(f"| Median from one pod's end to the next one's start | {' | '.join(gaps)} |")
+    print(f"| Peak memory of the relay | {memory:.1f} MB | |")
+    print(f"| From outside use to a hidden GPU | {hiding:.1f} s | |")
 
 
 def _admission_ms(cluster: Cluster, count: int) -> float:

@@ -49,14 +49,8 @@ def run(runs: int, tiny: bool) -> None:
             of_owners.append(race.rate(kube_scheduler, pods, _borrower))
             kube.delete(RESERVATIONS, timeout=60)
     name = f"Pods scheduled with {count} reservations, against none"
-    report(name, of_strangers, without, "/s", "0.9 or more")
-    report(
-        "The same, for pods that own a fifth and may borrow",
-        of_owners,
-        without,
-        "/s",
-        "0.9 or more",
-    )
+    report(name, of_strangers, without, "/s")
+    report("The same, for pods that own a fifth and may borrow", of_owners, without, "/s")
 
 
 def _reservations(machines: Sequence[Machine], count: int) -> Iterator[Json]:

@@ -147,20 +147,20 @@ def run(runs: int, tiny: bool) -> None:
             for rig in (tenth, full):
                 for name, value in extender(rig, 0.1 if tiny else 5 * rig.size / full.size).items():
                     found[name, rig.size].append(value)
-        with_relays = extender(Rig(stack, full.size, "relays"), 0.1)["memory"]
+        with_relays = extender(Rig(stack, full.size, "--relays"), 0.1)["memory"]
 
     few, some, many = sizes
-    for name, key, baseline, unit, reach in (
-        (f"Admission at {many:,} nodes, against {few}", "admit", ("admit", few), " ms", "1.5"),
-        ("The same, for a mistyped UUID", "typo", ("typo", few), " ms", "10"),
-        ("p99 of filter during a refresh, against quiet", "refresh", ("quiet", many), " ms", "5"),
-        ("p99 of filter during a relist, against quiet", "relist", ("quiet", many), " ms", "5"),
-        ("p99 of filter during a scrape, against quiet", "scrape", ("quiet", many), " ms", "5"),
-        ("Time to ready, against a tenth of the size", "ready", ("ready", some), " s", "12"),
-        ("Peak memory, against a tenth of the size", "memory", ("memory", some), " MB", "12"),
+    for name, key, baseline, unit in (
+        (f"Admission at {many:,} nodes, against {few}", "admit", ("admit", few), " ms"),
+        ("The same, for a mistyped UUID", "typo", ("typo", few), " ms"),
+        ("p99 of filter during a refresh, against quiet", "refresh", ("quiet", many), " ms"),
+        ("p99 of filter during a relist, against quiet", "relist", ("quiet", many), " ms"),
+        ("p99 of filter during a scrape, against quiet", "scrape", ("quiet", many), " ms"),
+        ("Time to ready, against a tenth of the size", "ready", ("ready", some), " s"),
+        ("Peak memory, against a tenth of the size", "memory", ("memory", some), " MB"),
     ):
-        report(name, found[key, many], found[baseline], unit, f"{reach} at most")
+        report(name, found[key, many], found[baseline], unit)
     memory = spread(found["memory", many], " MB")
-    print(f"| Peak memory of the extender | {memory} | | | 180 MB at most |")
-    print(f"| The same, with a relay on every node | {with_relays:.0f} MB | | | |")
-    print(f"| A scrape of its metrics | {spread(found['scrape_seconds', many], ' s')} | | | |")
+    print(f"| Peak memory of the extender | {memory} | | |")
+    print(f"| The same, with a relay on every node | {with_relays:.0f} MB | | |")
+    print(f"| A scrape of its metrics | {spread(found['scrape_seconds', many], ' s')} | | |")

@@ -129,14 +129,14 @@ def run(runs: int, tiny: bool) -> None:
             by_selector = race.rate(ours, choosy, _one_l4)
             with race.with_dra():
                 model_rates.append([by_selector, race.rate(stock, choosy, _one_l4_by_claim)])
-    for name, pairs, unit, aim in (
-        (f"Pods scheduled with assignments, {nodes:,} nodes", rates, "/s", "0.7 or more"),
-        ("The same, with Prometheus paused", rates_alone, "/s", ""),
-        ("The ceiling: an extender that binds, and decides nothing", ceilings, "/s", ""),
-        ("Pods that choose a model, against DRA claims", model_rates, "/s", "above 1"),
-        (f"Wait of a pod behind {backlog:,} that do not fit", waits, " s", "2 at most"),
+    for name, pairs, unit in (
+        (f"Pods scheduled with assignments, {nodes:,} nodes", rates, "/s"),
+        ("The same, with Prometheus paused", rates_alone, "/s"),
+        ("The ceiling: an extender that binds, and decides nothing", ceilings, "/s"),
+        ("Pods that choose a model, against DRA claims", model_rates, "/s"),
+        (f"Wait of a pod behind {backlog:,} that do not fit", waits, " s"),
     ):
-        report(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], unit, aim)
+        report(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], unit)
 
 
 def mixed_machines(count: int) -> list[Machine]:

@@ -1,20 +1,23 @@
 """A generated cluster that answers as the API server and Prometheus do, since two cores cannot
-hold a real one of 5,000 nodes.    python -m benchmarks.source PORT NODES [relays]
+hold a real one of 5,000 nodes.    python -m benchmarks.source PORT NODES
 
 GET /control/<name> steers it: `quiet` holds Prometheus' answers, `refresh` lets them flow, and
 `relist` ends the pod watch with a 410.
 """
 
 import json
-import sys
 import threading
 import time
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
 
+import click
+
 from benchmarks import fleet
+from benchmarks.queues import QUEUES, Waiting, quotas
 from gpupin.model.formats import keys
+from gpupin.sources.kube.client import Json
 from gpupin.sources.prometheus.dcgm_queries import MAX_SERIES_AT_ONCE, PARTS
 from sandbox.pods import container, pod
 from sandbox.telemetry import QuietServer
@@ -32,7 +35,7 @@ def pod_template(gpus: int | None) -> bytes:
         "pod-@POD@", containers=[main], nodeName="node-@NODE@", labels={"app": "trainer"}
     )
     manifest["metadata"] |= {
-        "namespace": "team",
+        "namespace": "@NAMESPACE@",
         "uid": f"{UID_PREFIX}@POD@",
         "creationTimestamp": "2020-01-01T00:00:00Z",
         "ownerReferences": [{"kind": "Job", "name": "job-@NODE@", "controller": True}],
@@ -48,7 +51,14 @@ def pod_template(gpus: int | None) -> bytes:
 
 
 class Source:
-    def __init__(self, size: int, relays: bool) -> None:
+    def __init__(self, size: int, relays: bool, queue: list[Waiting], namespaces: int) -> None:
+        self.waiting = [json.dumps(each.manifest).encode() for each in queue]
+        self.namespaces = [f"team-{n}" for n in range(namespaces)] or ["team"]
+        self.lists = {
+            "namespaces": [{"metadata": {"name": name}} for name in self.namespaces],
+            "resourcequotas": quotas(queue),
+            "rolebindings": list(map(_role_binding, self.namespaces)),
+        }
         self.machines = fleet.machines(size)
         self.nodes = [self._node(at, relays) for at in range(size)]
         self.home = {uuid: at for at, machine in enumerate(self.machines) for uuid in machine.uuids}
@@ -89,7 +99,9 @@ class Source:
                 "modelName": "NVIDIA A100-SXM4-40GB",
                 "namespace": "gpu-operator",
                 "pod": f"nvidia-dcgm-exporter-{home:05}",
-                "exported_namespace": "team",
+                "exported_namespace": self._namespace_of(
+                    home * PODS_PER_NODE + at % GPU_PODS_PER_NODE
+                ),
                 "exported_pod": holder,
             }
             metric = {"UUID": uuid} if brief else {"UUID": uuid, **labels}
@@ -110,8 +122,15 @@ class Source:
             answers = self.averages
         return answers[next((part for part in PARTS if part in promql), "")]
 
+    def _namespace_of(self, pod_number: int) -> str:
+        node, place = divmod(pod_number, PODS_PER_NODE)
+        return self.namespaces[(node * GPU_PODS_PER_NODE + place) % len(self.namespaces)]
+
     def _pod(self, at: int) -> bytes:
+        if at >= (running := len(self.nodes) * PODS_PER_NODE):
+            return self.waiting[at - running]
         template = self.templates[at % PODS_PER_NODE < GPU_PODS_PER_NODE]
+        template = template.replace(b"@NAMESPACE@", self._namespace_of(at).encode())
         return template.replace(b"@POD@", b"%012d" % at).replace(
             b"@NODE@", b"%04d" % (at // PODS_PER_NODE)
         )
@@ -128,14 +147,15 @@ class Source:
             return json.dumps({"polls": self.polls, "podLists": self.pod_lists}).encode()
         if name == "query":
             return self._query(query["query"])
-        if name not in ("pods", "nodes", "namespaces"):
+        if name in self.lists:
+            return _list([json.dumps(each).encode() for each in self.lists[name]], "")
+        if name not in ("pods", "nodes"):
             return None
         if selector := query.get("labelSelector"):
             at = self.home.get(selector.removeprefix(keys.UUID_LABEL))
             return _list([] if at is None else [self.nodes[at]], "")
-        if name == "namespaces":
-            return _list([b'{"metadata":{"name":"team"}}'], "")
-        total = len(self.nodes) * (PODS_PER_NODE if name == "pods" else 1)
+        total = len(self.nodes)
+        total = total * PODS_PER_NODE + len(self.waiting) if name == "pods" else total
         start = int(query.get("continue", 0))
         end = min(total, start + int(query["limit"]))
         self.pod_lists += name == "pods" and end == total
@@ -151,6 +171,22 @@ class Source:
         return b""
 
 
+def _role_binding(namespace: str) -> Json:
+    """Each namespace has one user, whose name and token are the namespace's name."""
+    metadata = {"name": "edit", "namespace": namespace, "uid": namespace}
+    return {"metadata": metadata, "subjects": [{"kind": "User", "name": namespace}]}
+
+
+def _reply_to_write(path: str, body: Json) -> Json:
+    """Reviews are answered, and all else is taken and forgotten."""
+    spec = body.get("spec") or {}
+    if path.endswith("/tokenreviews"):
+        return {"status": {"authenticated": True, "user": {"username": spec["token"]}}}
+    if path.endswith("/subjectaccessreviews"):
+        return {"status": {"allowed": spec["resourceAttributes"].get("namespace") == spec["user"]}}
+    return body
+
+
 def _uid(pod_number: int) -> str:
     return f"{UID_PREFIX}{pod_number:012}"
 
@@ -164,8 +200,15 @@ def _list(items: list[bytes], more: str) -> bytes:
     return b'{"metadata":%s,"items":[%s]}' % (head, b",".join(items))
 
 
-def main(port: int, size: int, relays: bool) -> None:
-    source = Source(size, relays)
+@click.command()
+@click.argument("port", type=int)
+@click.argument("size", type=int)
+@click.option("--relays", is_flag=True)
+@click.option("--queue", type=click.Choice(list(QUEUES)), default="pins")
+@click.option("--waiting", default=0, help="The pods in that queue.")
+@click.option("--namespaces", default=0, help="Spread the running pods over so many.")
+def main(port: int, size: int, relays: bool, queue: str, waiting: int, namespaces: int) -> None:
+    source = Source(size, relays, QUEUES[queue](waiting, size), namespaces)
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -182,6 +225,14 @@ def main(port: int, size: int, relays: bool) -> None:
                 self._head(404 if body is None else 200, "Content-Length", str(len(body or b"")))
                 self.wfile.write(body or b"")
 
+        def do_POST(self) -> None:
+            sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            body = json.dumps(_reply_to_write(urlsplit(self.path).path, sent)).encode()
+            self._head(200, "Content-Length", str(len(body)))
+            self.wfile.write(body)
+
+        do_PATCH = do_POST
+
         def _head(self, status: int, header: str, value: str) -> None:
             self.send_response(status)
             self.send_header(header, value)
@@ -194,4 +245,4 @@ def main(port: int, size: int, relays: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), "relays" in sys.argv)
+    main()

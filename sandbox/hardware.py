@@ -1,6 +1,7 @@
 """Simulated machines, and what NVIDIA's device plugin or DRA driver would advertise of them."""
 
 import hashlib
+import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -138,8 +139,12 @@ class Machine:
                 strings["parentUUID"] = gpu.uuid
             attributes = {key: {"string": value} for key, value in strings.items()}
             attributes["driverVersion"] = {"version": "550.163.1"}
-            capacity = {"memory": {"value": f"{(part or gpu).memory_mib}Mi"}}
+            attributes["cudaDriverVersion"] = {"version": "12.4.0"}
+            attributes["resource.kubernetes.io/pciBusID"] = {"string": gpu.pci_address or ""}
+            gib, rest = divmod(mib := (part or gpu).memory_mib or 0, 1024)
+            capacity = {"memory": {"value": f"{mib}Mi" if rest else f"{gib}Gi"}}
             devices.append({"name": name, "attributes": attributes, "capacity": capacity})
+        random.Random(self.name).shuffle(devices)  # NVIDIA's driver lists them in any order
         pool = {"name": self.name, "generation": 1, "resourceSliceCount": 1}
         return {
             "apiVersion": dra.API_VERSION,

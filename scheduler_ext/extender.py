@@ -149,7 +149,7 @@ class Extender:
 
     def _keep_holds(self) -> None:
         if self._leadership.is_leader() and not self.feed.loading():
-            review_holds(self.feed.ledger, self._clock.time())
+            review_holds(self.feed.ledger, self._clock.time(), paced)
             self.feed.published_holds.publish()
         else:
             self.feed.published_holds.follow()

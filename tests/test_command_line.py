@@ -63,8 +63,8 @@ def test_every_flag_is_a_variable_and_in_the_reference():
             flag = max(option.opts, key=len)
             assert flag in reference
             variable = "GPUPIN_" + flag[2:].upper().replace("-", "_")
-            # A stray variable must not decide what is reserved, or for whom.
-            may_have_none = option.name == "names" or command.name == "create"
+            # A stray variable must not decide which GPU is meant, or who is evicted from it.
+            may_have_none = option.name in ("names", "node") or command.name in ("create", "drain")
             assert option.envvar == variable or (may_have_none and option.envvar is None)
 
 

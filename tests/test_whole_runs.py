@@ -117,7 +117,17 @@ def test_where_the_programs_cannot_be_had_it_says_why(tmp_path):
 @pytest.mark.slow
 def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
     # tests/kubelet runs relay.
-    parts = ("scheduling", "reservations", "admission", "scale", "placement", "preemption", "churn")
+    parts = (
+        "scheduling",
+        "reservations",
+        "admission",
+        "scale",
+        "queue",
+        "readers",
+        "placement",
+        "preemption",
+        "churn",
+    )
     flags = (*parts, "--tiny", "--runs=1", f"--chart={tmp_path / 'chart.svg'}")
     output = run(
         sys.executable,
@@ -127,7 +137,7 @@ def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
         cwd=ROOT,
         env=os.environ | {"TMPDIR": str(scratch)},
     )
-    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 25
+    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 32
     assert "| gpupin: a pin | 2 | 2 | 0 | 0 |" in output
     assert "devices booked twice: 0" in output
     assert "MostAllocated" in (tmp_path / "chart.svg").read_text()

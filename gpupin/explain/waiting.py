@@ -1,6 +1,5 @@
 """A row per pod that waits for GPUs."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from math import isfinite
 
@@ -9,8 +8,8 @@ from msgspec.structs import replace
 from gpupin.explain.cluster import Cluster, Constraints
 from gpupin.explain.node_fit import NodeFit, Stage, node_fit
 from gpupin.explain.why import NodeAnswers, WaitReason, own_reason, why_it_waits
-from gpupin.model.allocate.line import held_against
 from gpupin.model.allocate.quota import quota_refusal
+from gpupin.model.allocate.standing import standing
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.reports.jobs import asked_for, gpu_pods
 from gpupin.model.reports.line import PlaceInLine, place_in_the_line
@@ -86,10 +85,6 @@ class AllAnswers:
         self._directory = view.ledger.directory
         self._states = {state.node.name: state for state in view.states()}
         self._with_holds = [state for state in self._states.values() if state.has_holds]
-        self._places = {
-            state.node.name: sorted(waiter.place_in_line for waiter in state.waiters)
-            for state in self._with_holds
-        }
         self._without_holds: dict[Hashable, Fits] = {}
         self._behind_holds: dict[Hashable, NodeFit] = {}
         self._answers: dict[Hashable, NodeAnswers] = {}
@@ -136,16 +131,7 @@ class AllAnswers:
     def _with_its_holds(
         self, state: NodeState, pod: Pod, constraints: Constraints, asks: Hashable
     ) -> NodeFit:
-        name, ledger = state.node.name, self._cluster.ledger
-        behind = bisect_right(self._places[name], pod.place_in_line())
-        own_hold = pod.uid if ledger.hold_of(pod.uid, name) else None
-        key = (
-            id(self._without_holds[asks]),
-            name,
-            behind,
-            own_hold,
-            held_against(state, pod) is None,
-        )
+        key = id(self._without_holds[asks]), state.node.name, standing(state, pod)
         if key not in self._behind_holds:
             self._behind_holds[key] = node_fit(self._cluster, state, pod, constraints)
         return self._behind_holds[key]

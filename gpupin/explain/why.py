@@ -15,6 +15,7 @@ from gpupin.model.formats.plans import RECLAIM_REASONS, EvictionReason
 from gpupin.model.formats.quantities import readable_amount
 from gpupin.model.reports.line import place_in_the_line
 from gpupin.model.reports.view import Row, View
+from gpupin.model.waiting.hold_review import MAX_HOLDS_PER_DEVICE
 from gpupin.text import MAX_NAMES, printable
 
 KUEUE_GATES = "kueue.x-k8s.io/"
@@ -117,7 +118,9 @@ def why_it_waits(view: View, pod: Pod, answers: NodeAnswers, own: WaitReason | N
         _in_the_way(view, pod, fit, nodes) if is_held else []
     )
     if ahead:
-        summary += f", and {_names(view, ahead)} {'is' if len(ahead) == 1 else 'are'} before it"
+        # Pins further back have no hold, and so are not among them.
+        who = "at least " * (len(ahead) >= MAX_HOLDS_PER_DEVICE) + _names(view, ahead)
+        summary += f", and {who} {'is' if len(ahead) == 1 else 'are'} before it"
         if fit.refusal and fit.refusal.temporary:
             reasons[0].remedy = "It starts once the pods before it have had their turn."
     elif (place := place_in_the_line(view.ledger, pod, view.now)) and place.before_it:

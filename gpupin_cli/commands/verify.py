@@ -24,7 +24,7 @@ from gpupin_cli.verify import CheckName
     default=180,
     help="How long to wait for a pod to start, or for load to show.",
 )
-@click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+@options.option("--dry-run", is_flag=True, help="Only say what would be done.")
 @options.combine(options.output, options.cluster, options.install_namespace)
 @options.admission_and_ledger
 def verify(**flags: Any) -> None:

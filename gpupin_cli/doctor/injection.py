@@ -79,7 +79,7 @@ def _by_runtime(snapshot: Snapshot) -> Iterator[Result]:
         yield fail(
             f"pinned pods get RuntimeClass {needed}, which does not exist", "Set runtimeClass."
         )
-    policy = _operator_policy(snapshot.kube)
+    policy = operator_policy(snapshot.kube)
     if policy is None:
         yield ok(f"injection is {chosen}; there is no GPU Operator to compare that with")
     else:
@@ -110,21 +110,23 @@ def _nri_plugin(snapshot: Snapshot, toolkit: Json) -> Iterator[Result]:
         )
 
 
-def _against_operator(policy: Json, chosen: Injection, runtime_class: str) -> Iterator[Result]:
+def fitting_injection(policy: Json) -> tuple[str, Injection]:
+    """For the GPU Operator's ClusterPolicy, with what that has turned on."""
     cdi = policy.get("cdi") or {}
     if cdi.get("nriPluginEnabled"):
-        setup, fitting = "its NRI plugin on", [Injection.NRI]
-    elif cdi.get("enabled"):
-        legacy = [Injection.ENV] if runtime_class == "nvidia-legacy" else []
-        setup, fitting = "CDI on", [Injection.CDI, *legacy]
-    else:
-        setup, fitting = "CDI off", [Injection.ENV]
-    if chosen in fitting:
+        return "its NRI plugin on", Injection.NRI
+    return ("CDI on", Injection.CDI) if cdi.get("enabled") else ("CDI off", Injection.ENV)
+
+
+def _against_operator(policy: Json, chosen: Injection, runtime_class: str) -> Iterator[Result]:
+    setup, fitting = fitting_injection(policy)
+    is_legacy = (fitting, chosen, runtime_class) == (Injection.CDI, Injection.ENV, "nvidia-legacy")
+    if chosen is fitting or is_legacy:
         yield ok(f"injection {chosen} fits the GPU Operator, which has {setup}")
     else:
         yield fail(
             f"injection is {chosen}, but the GPU Operator has {setup}, so pins may get no GPU",
-            f"Set injection={fitting[0]}.",
+            f"Set injection={fitting}.",
         )
     env = (policy.get("toolkit") or {}).get("env") or ()
     if chosen is not Injection.NRI and {"name": UNPRIVILEGED_MAY_PIN, "value": "false"} in env:
@@ -137,7 +139,7 @@ def _against_operator(policy: Json, chosen: Injection, runtime_class: str) -> It
 
 def driver_upgrades(snapshot: Snapshot) -> Iterator[Result]:
     """The Operator evicts only pods with a GPU limit, and cannot unload a driver that is in use."""
-    policy = _operator_policy(snapshot.kube)
+    policy = operator_policy(snapshot.kube)
     if policy is None or (policy.get("driver") or {}).get("enabled") is False:
         return
     unseen = [
@@ -156,6 +158,6 @@ def driver_upgrades(snapshot: Snapshot) -> Iterator[Result]:
         )
 
 
-def _operator_policy(kube: Kube) -> Json | None:
+def operator_policy(kube: Kube) -> Json | None:
     policies = (kube.find("/apis/nvidia.com/v1/clusterpolicies") or {}).get("items")
     return policies[0].get("spec") or {} if policies else None

@@ -23,7 +23,7 @@ LIFE_IN_TIMEOUTS = 5  # after that the kubelet ends a pod, in case `verify` itse
 RUN_DOCTOR = "Run: gpupin doctor"
 CHANGE_INJECTION = (
     "The chart's injection or runtimeClass does not fit this node's container runtime. "
-    "`gpupin doctor` says which values do."
+    "`gpupin doctor --values` says which do."
 )
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from gpupin.background import paced
 from gpupin.clock import Clock
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model.allocate.quota import quota_refusal
@@ -95,7 +96,7 @@ class Preemptor:
             return
         with self._turn:
             self._review(started)
-        for due in self._due(started):
+        for due in paced(self._due(started)):
             with self._turn:
                 if pod := self._ledger.waiting_pod(due.uid):
                     self._attempt(pod, is_asked=False)

@@ -1,14 +1,19 @@
 """Each node's rank for a pod, or why it refuses the pod. Results are cached, since most pods ask
 for the same and few nodes change between two calls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import repeat
+
+from msgspec.structs import replace
 
 from gpupin.background import paced
 from gpupin.model.allocate import allocate
 from gpupin.model.allocate.quota import quota_refusal
 from gpupin.model.allocate.refusals import UNKNOWN_NODE, UNREADABLE, Refusal
+from gpupin.model.allocate.standing import standing
 from gpupin.model.cluster.pods import Pod, new_pod
 from gpupin.model.state.ledger import Ledger
+from gpupin.model.state.node_state import NodeState
 from gpupin.settings import Strategy
 from gpupin.skipped import report_skipped, skipping
 from scheduler_ext.filter.ranking import NO_PREFERENCE, Rank, rank
@@ -17,6 +22,8 @@ from scheduler_ext.filter.scarcity import Scarcity
 NodeResult = Rank | Refusal
 
 MAX_CACHED_DEMANDS = 32
+MAX_CACHED_PER_HELD_NODE = 32
+LAST_IN_LINE = -(2**32)  # below every priority
 
 
 class NodeResults:
@@ -26,16 +33,22 @@ class NodeResults:
     A second cache is for the few nodes whose reservations favour a pod. Its key also has the pod's
     consent to borrow, and an owner's namespace.
 
-    Where more matters, nothing is cached. A pin depends on its namespace, a hold on the pod's
-    priority and age, a deadline on the time, and a booked pod on its UID.
+    The made-up pod comes after every pod that has a hold, as most new pods do. For any other, a
+    third cache goes by how the pod stands towards that node's holds.
+
+    Where more matters, nothing is cached. A pin depends on its namespace, a deadline on the time,
+    and a booked pod on its UID.
     """
 
     def __init__(self, ledger: Ledger, default_strategy: Strategy) -> None:
         self._ledger, self._default_strategy = ledger, default_strategy
         self._cache: dict[Pod, dict[str, NodeResult]] = {}  # the least recently used first
         self._where_favoured: dict[Pod, dict[str, NodeResult]] = {}
+        self._by_standing: dict[str, dict[Hashable, NodeResult]] = {}
+        # For each node with holds: a pod whose place in line is below this comes after them all.
+        self._last_place: dict[str, tuple[int | float | str, ...]] = {}
         self._scarcity = Scarcity()
-        self._uncounted: set[str] = set()  # the nodes whose change `_scarcity` has yet to see
+        self._uncounted: set[str] = set(ledger.node_names())  # changed, and not yet looked at
         self._unjudged: set[str] = set()
         ledger.on_change(self._invalidate)
 
@@ -50,17 +63,16 @@ class NodeResults:
                 return [self._judge(pod, node, now) for node in nodes]
             for _ in paced(self._count_changed_nodes()):
                 pass
-            key = new_pod(pod.demand, pod.strategy)
+            key = replace(new_pod(pod.demand, pod.strategy), priority=LAST_IN_LINE)
             results = _cached_for(self._cache, key)
+            is_complete = len(results) == len(ledger.directory.nodes)
             # A large pod takes seconds on 5,000 nodes, in which the probes must be answered.
-            for node in paced(set(nodes).difference(results)):
+            for node in paced(() if is_complete else set(nodes).difference(results)):
                 if node in ledger.directory.nodes:
                     results[node] = self._judge(key, node, now)
-            if ledger.directory.reserved_nodes:
-                results = results | self._on_favouring_nodes(pod, now)
-            if with_holds := ledger.nodes_with_holds():
-                results = results | {n: self._judge(pod, n, now) for n in with_holds}
-            return [results.get(node, UNKNOWN_NODE) for node in nodes]
+            if own := self._before_holds(pod, nodes, now) | self._on_favouring_nodes(pod, now):
+                results = results | own
+            return list(map(results.get, nodes, repeat(UNKNOWN_NODE)))
 
     def warm_cache(self, now: float) -> Iterator[None]:
         """Judge the nodes that have changed, one at each step, so that no filter call has to."""
@@ -73,6 +85,20 @@ class NodeResults:
                         results[node] = self._judge(key, node, now)
             yield
 
+    def _before_holds(self, pod: Pod, nodes: Sequence[str], now: float) -> dict[str, NodeResult]:
+        place, bound, found = pod.place_in_line(), pod.if_bound_at(now), {}
+        unlike_key = {node for node, last in self._last_place.items() if last <= place}
+        for node in unlike_key.intersection(nodes) if unlike_key else ():
+            if (state := self._ledger.state(node)) is None or state.node.may_favour(pod):
+                continue
+            results = self._by_standing.setdefault(node, {})
+            if (key := (pod.demand, pod.strategy, standing(state, bound))) not in results:
+                if len(results) == MAX_CACHED_PER_HELD_NODE:
+                    del results[next(iter(results))]
+                results[key] = self._judge(pod, node, now)
+            found[node] = results[key]
+        return found
+
     def _on_favouring_nodes(self, pod: Pod, now: float) -> dict[str, NodeResult]:
         directory = self._ledger.directory
         nodes = [node for node in directory.reserved_nodes.values() if node.may_favour(pod)]
@@ -83,17 +109,27 @@ class NodeResults:
         key = new_pod(pod.demand, pod.strategy, owner, consents)
         results = _cached_for(self._where_favoured, key)
         for node in nodes:
-            if node.name not in results:
+            if node.name in self._last_place:
+                results[node.name] = self._judge(pod, node.name, now)
+            elif node.name not in results:
                 results[node.name] = self._judge(key, node.name, now)
         return {node.name: results[node.name] for node in nodes}
 
     def _count_changed_nodes(self) -> Iterator[None]:
         while self._uncounted:
-            node = self._uncounted.pop()
-            with self._ledger.lock, skipping("nodes", node):
-                for reranked in self._scarcity.update(node, self._ledger.state(node)):
-                    self._forget(reranked)
+            with self._ledger.lock:
+                if self._uncounted:  # a filter call may have emptied it meanwhile
+                    self._count(self._uncounted.pop())
             yield
+
+    def _count(self, node: str) -> None:
+        with skipping("nodes", node):
+            self._last_place.pop(node, None)
+            state = self._ledger.state(node)
+            if state and state.has_holds:
+                self._last_place[node] = _last_place_on(state)
+            for reranked in self._scarcity.update(node, state):
+                self._forget(reranked)
 
     def _judge(self, pod: Pod, node: str, now: float) -> NodeResult:
         try:
@@ -114,8 +150,16 @@ class NodeResults:
 
     def _forget(self, node: str) -> None:
         self._unjudged.add(node)
+        self._by_standing.pop(node, None)
         for results in (*self._cache.values(), *self._where_favoured.values()):
             results.pop(node, None)
+
+
+def _last_place_on(state: NodeState) -> tuple[int | float | str, ...]:
+    """The line and a plan's holds go by more than a place, so there no pod is like the key."""
+    if state.line or any(waiter.hold.preempted for waiter in state.waiters):
+        return ()
+    return state.waiters[-1].place_in_line
 
 
 def _cached_for(cache: dict[Pod, dict[str, NodeResult]], key: Pod) -> dict[str, NodeResult]:

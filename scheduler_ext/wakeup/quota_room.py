@@ -7,6 +7,7 @@ one cannot use.
 import math
 from collections.abc import Iterable
 
+from gpupin.background import paced
 from gpupin.model.cluster.quota import total
 from gpupin.model.state.ledger import Ledger
 
@@ -25,12 +26,13 @@ class QuotaRoom:
             least[key] = min(room, least.get(key, room))
 
     def has_grown(self, namespaces: Iterable[str]) -> bool:
-        before, self._least = self._least, {name: self._room(name) for name in set(namespaces)}
-        return any(
-            now.get(key, math.inf) > room
-            for namespace, now in self._least.items()
-            for key, room in before.get(namespace, {}).items()
-        )
+        names, has_grown = set(namespaces), False
+        self._least = {name: room for name, room in self._least.items() if name in names}
+        for name in paced(names):
+            before, now = self._least.get(name, {}), self._room(name)
+            self._least[name] = now
+            has_grown |= any(now.get(key, math.inf) > room for key, room in before.items())
+        return has_grown
 
     def _room(self, namespace: str) -> Room:
         """The end of a hold makes room too, so their number counts like a quota that it uses."""

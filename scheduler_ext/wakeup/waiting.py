@@ -1,7 +1,7 @@
 """When to wake the scheduler, and how."""
 
 import logging
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -89,7 +89,8 @@ class Waiting:
         self._changed_nodes.clear()
         self._forget_those_that_left(now)
         self._count_if_unanswered(now)
-        self._is_due |= self._quota_room.has_grown(e.pod.namespace for e in self.pods.values())
+        if self._quota_room.has_grown(each.pod.namespace for each in self.pods.values()):
+            self.wake()
         self._is_due |= self._placement.owners_first.has_let_go(now)
         if not self._is_due and (self._holds_need_renewal(now) or self._any_fits(changed, now)):
             self.wake()
@@ -130,25 +131,43 @@ class Waiting:
         return now - self._woken_at > RENEW_SECONDS and any(age > RENEW_SECONDS for age in ages)
 
     def _any_fits(self, changed: set[str], now: float) -> bool:
-        # Of pods that ask for the same, only the first in line needs to be tried.
-        last_in_line_first = sorted(self.pods.values(), key=lambda r: r.pod.place_in_line())
-        first_in_line = {self._line_of(each): each for each in last_in_line_first}.values()
-        tries = ((each.pod, node) for each in first_in_line for node in changed & each.nodes)
-        return any(self._fits(pod, node, now) for pod, node in paced(tries))
+        """Of pods that ask for the same, only the first in line needs to be tried."""
+        if not changed:
+            return False
+        ledger, tried = self._ledger, set[Hashable]()
+        held_for = filter(None, (ledger.pod(turn.pod) for turn in ledger.line().by_node.values()))
+        favoured = {pod.namespace for pod in held_for}
+        favoured.update(*(node.owners() for node in list(ledger.directory.reserved_nodes.values())))
+        for each in paced(sorted(self.pods.values(), key=_place_in_line, reverse=True)):
+            if (kind := self._kind_of(each, favoured)) in tried:
+                continue
+            if not (nodes := changed & each.nodes):
+                tried.add(kind)
+            elif (kind, each.pod.namespace, each.pod.traits) not in tried:
+                tried.add((kind, each.pod.namespace, each.pod.traits))
+                if not quota_refusal(ledger, each.pod):
+                    tried.add(kind)
+                    if any(self._fits(each.pod, node, now) for node in paced(nodes)):
+                        return True
+        return False
 
-    def _line_of(self, refused: RefusedPod) -> Hashable:
+    def _kind_of(self, refused: RefusedPod, favoured: Container[str]) -> Hashable:
+        """All that a node's answer depends on, but for the pod's place in line."""
         pod, ledger = refused.pod, self._ledger
         if ledger.preempted_on(pod.uid) or ledger.line().node_of(pod.uid):  # it passes older pods
             return pod.uid
-        is_anything_kept = ledger.directory.reserved_nodes or ledger.line().by_node
-        namespace_matters = pod.demand.pins or ledger.quotas.of(pod.namespace) or is_anything_kept
-        asks_for = pod.demand, pod.size, pod.may_borrow, pod.runs_at_most
-        return asks_for, pod.namespace if namespace_matters else None, refused.nodes
+        consents = pod.consents_to_borrow(ledger.directory.reservations.borrowing_namespaces)
+        namespace = pod.namespace if pod.namespace in favoured else None
+        return pod.demand, pod.size, consents, pod.runs_at_most, namespace, refused.nodes
 
     def _fits(self, pod: Pod, node: str, now: float) -> bool:
         with skipping("nodes", node):
-            return not quota_refusal(self._ledger, pod) and self._placement.fits(pod, node, now)
+            return self._placement.fits(pod, node, now)
         return False
+
+
+def _place_in_line(refused: RefusedPod) -> tuple[int | float | str, ...]:
+    return refused.pod.place_in_line()
 
 
 class WaitingMetrics(Collector):

@@ -23,6 +23,8 @@ DRA_KINDS = (
 APIS = {kind.name: kind.api for kind in KINDS} | {
     "GPUReservation": "/apis/gpupin.io/v1alpha1",
     "ClusterPolicy": "/apis/nvidia.com/v1",
+    "Prometheus": "/apis/monitoring.coreos.com/v1",
+    "RuntimeClass": "/apis/node.k8s.io/v1",
     "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1",
     "PodDisruptionBudget": "/apis/policy/v1",
     **dict.fromkeys(DRA_KINDS, "/apis/resource.k8s.io/v1"),
@@ -36,6 +38,7 @@ CLUSTER_WIDE = (
     "ValidatingWebhook",
     "ClusterRole",
     "Priority",
+    "RuntimeClass",
     "GPUReservation",
     "ResourceSlice",
     "Device",
@@ -58,7 +61,9 @@ class CannedCluster(Kube):
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         metadata = manifest["metadata"] | {"uid": f"uid-{len(self.objects)}"}
         scope = "" if kind.startswith(CLUSTER_WIDE) else f"/namespaces/{namespace}"
-        plural = f"{kind.lower()}s".replace("ys", "ies").replace("sss", "sses")
+        plural = (
+            f"{kind.lower()}s".replace("ys", "ies").replace("sss", "sses").replace("uss", "uses")
+        )
         stored = {"status": {}} | manifest | {"metadata": metadata} | more
         if scope:
             metadata["namespace"] = namespace

@@ -1,6 +1,7 @@
 """What `doctor` says of autoscalers, of NVIDIA's NRI plugin, and of a relay that has gone."""
 
 import pytest
+import yaml
 
 from gpupin.model.formats import keys
 from gpupin_cli.relay.nodes import KEEPER_LABELS
@@ -8,6 +9,7 @@ from sandbox.pods import container, pod
 from sandbox.runtime import running_status
 from tests.builders import gpus, with_relay
 from tests.commands.canned import CannedCluster, workload
+from tests.rendering import render
 
 A, B = gpus("gpu-a"), gpus("gpu-b")
 RESERVED = {keys.RESERVED: f'{{"{A.uuids[0]}": ["vision"]}}'}
@@ -140,3 +142,39 @@ def test_no_pod_gets_a_gpu_in_outside_use_only_once_every_namespace_is_on(cluste
     busy = {0: {"reason": "outside-use", "hidden": True}}
     cluster.add_node(A, **with_relay(A, keys.FENCE_MODE, busy))
     assert cluster.about(words)
+
+
+def fitting_values(cluster):
+    values = yaml.safe_load(cluster.run("doctor", "--values").stdout)
+    render(values=values)  # the chart's schema takes them
+    return values
+
+
+def test_the_values_for_todays_gpu_operator_and_kube_prometheus_stack(cluster):
+    cluster.add(
+        {"kind": "ClusterPolicy", "metadata": {"name": "p"}, "spec": {"cdi": {"enabled": True}}}
+    )
+    plugin = pod(containers=[container("nvidia-device-plugin")])
+    cluster.add(workload("DaemonSet", plugin, "plugin"), "nvidia")
+    spec = {"routePrefix": "/", "ruleSelector": {"matchLabels": {"release": "stack"}}}
+    cluster.add({"kind": "Prometheus", "metadata": {"name": "stack"}, "spec": spec}, "monitoring")
+    values = fitting_values(cluster)
+    assert values.pop("exemptNamespaces")[-2:] == ["nvidia-dra-driver-gpu", "nvidia"]
+    assert values == {
+        "injection": "cdi",
+        "prometheus": {"url": "http://prometheus-operated.monitoring:9090"},
+        "monitoring": {"enabled": True, "labels": {"release": "stack"}},
+    }
+    assert (
+        "These values fit this cluster:\n# The GPU Operator has CDI on."
+        in cluster.run("doctor").stdout
+    )
+
+
+def test_the_values_without_an_operator(cluster):
+    assert fitting_values(cluster) == {"injection": "env"}
+    cluster.add({"kind": "RuntimeClass", "metadata": {"name": "nvidia"}})
+    assert fitting_values(cluster) == {"injection": "env", "runtimeClass": "nvidia"}
+    for machine in (A, B):
+        cluster.add_node(machine, labels={"cloud.google.com/gke-accelerator": "nvidia-l4"})
+    assert fitting_values(cluster) == {"pins": "deny"}

@@ -1,10 +1,18 @@
+import random
+from collections import Counter
+
 import pytest
+from msgspec.structs import replace
 
 from gpupin.model.allocate.booking import book
+from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.formats import keys
+from gpupin.model.formats.line import LineHold, Turn
+from gpupin.model.waiting.hold_review import MAX_HOLDS_PER_DEVICE, hold_for_pin, review_holds
 from gpupin.settings import Mixing
 from sandbox.pods import container
-from tests.builders import SHARED, World, gpus
+from scheduler_ext.evict.plans import hold_for
+from tests.builders import SHARED, World, gpus, with_relay
 
 NODE = gpus("n")
 UUID = NODE.uuids[0]
@@ -110,9 +118,9 @@ def test_preemption_is_judged_with_the_victims_gone(world):
     assert world.free("n") == 0
 
 
-def test_a_request_on_a_dra_node_is_left_to_the_scheduler(world):
+def test_a_limit_is_not_served_from_a_dra_node(world):
     world.add(gpus("dra", uses_dra=True), agent=False)
-    assert world.refusal("dra", gpus=1) is None
+    assert world.refusal("dra", gpus=1).startswith("had only DRA devices")
 
 
 def test_a_cached_verdict_is_not_given_to_a_pod_that_differs_in_what_matters(world):
@@ -126,3 +134,58 @@ def test_a_cached_verdict_is_not_given_to_a_pod_that_differs_in_what_matters(wor
     assert (passes(gpus=1), passes(gpus=1, priority=1)) == (False, True)
     world.end("pin")
     assert passes(gpus=1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_beside_holds_and_the_line_each_pod_gets_the_answer_that_no_cache_would_give(seed):
+    chance = random.Random(seed)
+    machines = [gpus(name) for name in "abc"]
+    world, names = World(line_after_seconds=1), [machine.name for machine in machines]
+    for machine in machines:
+        world.add(machine, **with_relay(machine, keys.EXACT_MODE))
+    ledger, waiting, hits = world.ledger, [], Counter()
+    for number in range(40):
+        world.wait(1)
+        machine = chance.choice(machines)
+        fields = {"priority": chance.choice([-5, 0, 0, 5]), "namespace": chance.choice("xy")}
+        if chance.random() < 0.3:
+            pin = world.pend(f"pin-{number}", pin=chance.choice(machine.uuids), **fields)
+            hold_for_pin(ledger, pin, machine.name, world.now)
+        else:
+            fields |= {"activeDeadlineSeconds": chance.choice([None, 10])}
+            fields |= {"annotations": chance.choice([None, {keys.BORROW: "true"}])}
+            waiting.append(world.pend(f"job-{number}", gpus=chance.choice([1, 3, 5]), **fields))
+            if chance.random() < 0.1:
+                hold_for(ledger, waiting[-1], machine.name, (), world.now, world.now)
+            elif chance.random() < 0.3:
+                hold = LineHold(node=machine.name, since=world.now, starts_by=world.now + 60)
+                ledger.replace_line([Turn(pod=waiting[-1].uid, hold=hold)])
+        if ledger.holds() and chance.random() < 0.2:
+            ledger.release(chance.choice(ledger.holds()))
+        for each in waiting:
+            results = world.placement.results
+            expected = [results._judge(each, name, world.now) for name in names]
+            assert results.of(each, names, world.now) == expected
+            hits.update(result.code for result in expected if isinstance(result, Refusal))
+    assert hits[Code.HELD_FOR_PIN] + hits[Code.HELD_FOR_PREEMPTOR]
+
+
+def test_only_the_first_pins_for_a_device_get_a_hold_and_the_next_one_moves_up():
+    machine = gpus("a")
+    world = World(machine)
+    world.run("holder", "a", pin=machine.uuids[0])
+    pins = []
+    for number in range(MAX_HOLDS_PER_DEVICE + 5):
+        world.wait(1)
+        pins.append(replace(world.pend(f"pin-{number}", pin=machine.uuids[0]), unschedulable=True))
+    for each in reversed(pins):
+        world.ledger.put_pod(each)
+
+    def held():
+        review_holds(world.ledger, world.now)
+        return {hold.pod for hold in world.ledger.holds() if world.ledger.waiting_pod(hold.pod)}
+
+    assert held() == {each.uid for each in pins[:MAX_HOLDS_PER_DEVICE]}
+    assert world.placement.filter(pins[-1], ["a"], world.now).passed == []
+    world.end("pin-0")
+    assert held() == {each.uid for each in pins[1 : MAX_HOLDS_PER_DEVICE + 1]}

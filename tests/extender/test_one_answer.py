@@ -66,6 +66,12 @@ class Agreement(RuleBasedStateMachine):
         for machine in MACHINES.values():
             self.world.add(machine)
 
+    @invariant()
+    def no_state_is_out_of_date(self):
+        for name in MACHINES:
+            kept, new = self.ledger.state(name), self.ledger._state_of(self.ledger._facts[name])
+            assert replace(kept, waiters=()) == replace(new, waiters=())  # but for holds' renewal
+
     def new_name(self):
         self.serial += 1
         self.world.wait(1)
@@ -174,7 +180,8 @@ def test_a_node_that_is_out_of_service_has_nothing_free_in_any_figure():
     world.add(A, unschedulable=True)
     rows = list(node_rows(View(world.ledger, world.now)))
     assert (rows[0].free, availability(rows, None)[GPU].total) == (0, 0)
-    assert explained(world, tolerations=[]).reason == "has the GPUs, but is cordoned"
+    tolerations = [{"key": keys.GPU_TAINT, "operator": "Exists"}]
+    assert explained(world, tolerations=tolerations).reason == "has the GPUs, but is cordoned"
 
 
 @pytest.mark.parametrize(

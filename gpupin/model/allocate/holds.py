@@ -84,12 +84,13 @@ def needs_whole_node(state: NodeState, waiter: Waiter) -> bool:
     )
 
 
-def waiters_ahead_of(state: NodeState, pod: Pod) -> Iterator[Waiter]:
+def waiters_ahead_of(state: NodeState, pod: Pod, for_device: str | None = None) -> Iterator[Waiter]:
     """The pods whose holds on this node the pod must respect. A borrower goes after all."""
     own_place = place_in_line(pod, (w.hold for w in state.waiters if w.pod.uid == pod.uid))
     for waiter in state.waiters:
-        is_ahead = pod.is_borrowing or waiter.place_in_line > own_place
-        if is_ahead and waiter.pod.uid != pod.uid and is_in_force(state, waiter):
+        if waiter.pod.uid == pod.uid or (for_device and for_device not in waiter.pod.demand.pins):
+            continue
+        if (pod.is_borrowing or waiter.place_in_line > own_place) and is_in_force(state, waiter):
             yield waiter
 
 

@@ -36,12 +36,18 @@ def respect_line(
     return left if is_enough else refusals.HELD_FOR_LINE
 
 
+def standing_towards_line(state: NodeState, pod: Pod) -> tuple[bool, ...]:
+    """All that the two functions below read of the pod."""
+    if (held := state.line) is None or pod.uid == held.pod.uid or _goes_first(state, pod, held.pod):
+        return ()
+    return _ends_in_time(pod, held), pod.consents_to_borrow(held.borrowing_namespaces)
+
+
 def held_against(state: NodeState, pod: Pod) -> HeldForLine | None:
     """The node's hold, if the pod must respect it."""
     if (held := state.line) is None or pod.uid == held.pod.uid or _goes_first(state, pod, held.pod):
         return None
-    ends_in_time = held.hold.starts_by is not None and pod.deadline <= held.hold.starts_by
-    return None if ends_in_time and not _is_due(state, held) else held
+    return None if _ends_in_time(pod, held) and not _is_due(state, held) else held
 
 
 def line_lends_to(state: NodeState, pod: Pod) -> bool:
@@ -76,6 +82,10 @@ def _goes_first(state: NodeState, pod: Pod, holder: Pod) -> bool:
     goes_by_age = bool(pod.demand.pins) or pod.namespace == holder.namespace
     is_older = goes_by_age and pod.place_in_line() > holder.place_in_line()
     return has_preempted or is_older or pod.priority > holder.priority
+
+
+def _ends_in_time(pod: Pod, held: HeldForLine) -> bool:
+    return held.hold.starts_by is not None and pod.deadline <= held.hold.starts_by
 
 
 def _is_due(state: NodeState, held: HeldForLine) -> bool:

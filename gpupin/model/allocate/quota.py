@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from gpupin.model.allocate.holds import is_in_force
 from gpupin.model.allocate.refusals import Code, Refusal
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.cluster.quota import Item, Quota, charge_for, total
+from gpupin.model.cluster.quota import Item, Quota, charge_for, most_charged_for, total
 from gpupin.model.cluster.quota_scopes import covers
 from gpupin.model.cluster.requests import Demand
 from gpupin.model.state.holds import Waiter
@@ -27,9 +27,9 @@ def quota_refusal(
         quotas = ledger.quotas.of(pod.namespace) if quotas is None else quotas
         if not quotas or ledger.placed_pod(pod.uid):
             return None
-        ahead = list(_waiters_that_go_first(ledger, pod))
-        covering = (quota for quota in quotas if covers(quota.scope, pod.traits))
-        return next(filter(None, (_check(ledger, pod, quota, ahead) for quota in covering)), None)
+        tight = [q for q in quotas if covers(q.scope, pod.traits) and _is_tight(ledger, pod, q)]
+        ahead = list(_waiters_that_go_first(ledger, pod)) if tight else []
+        return next(filter(None, (_check(ledger, pod, quota, ahead) for quota in tight)), None)
 
 
 def refusal_by_kubernetes(ledger: Ledger, pod: Pod, quotas: Iterable[Quota]) -> str | None:
@@ -45,6 +45,13 @@ def refusal_by_kubernetes(ledger: Ledger, pod: Pod, quotas: Iterable[Quota]) -> 
                     f"{used} of its {hard} {resource}, and the pod asks for {amount} more"
                 )
     return None
+
+
+def _is_tight(ledger: Ledger, pod: Pod, quota: Quota) -> bool:
+    """Whether it could fall short at all. That is quickly told, however many holds there are."""
+    at_most = ledger.most_charged_for_holds(pod.namespace) + most_charged_for(pod.demand)
+    charged = ledger.quota_usage(quota.scope)
+    return any(total(charged, pod.namespace, r) + at_most > hard for r, hard in quota.hard.items())
 
 
 def _waiters_that_go_first(ledger: Ledger, pod: Pod) -> Iterator[Waiter]:

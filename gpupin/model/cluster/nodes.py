@@ -138,6 +138,10 @@ class Node(Struct, frozen=True, gc=False):
         reserved = self.reservation_of(device)
         return reserved.access(pod) if reserved else Access.OPEN
 
+    def owners(self) -> set[str]:
+        of_reservations = (each.namespaces for each in self.reservations)
+        return set[str]().union(*self.reserved.values(), *of_reservations)
+
     def has_owner(self, namespace: str) -> bool:
         by_annotation = any(namespace in namespaces for namespaces in self.reserved.values())
         return by_annotation or any(each.is_for(namespace) for each in self.reservations)

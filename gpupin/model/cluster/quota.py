@@ -79,6 +79,11 @@ def charge_for(demands: Iterable[tuple[str, Demand]], node: Node | None) -> Coun
     return charge
 
 
+def most_charged_for(demand: Demand) -> int:
+    """Under any one resource."""
+    return len(demand.pins) + sum(amount for _, amount in demand.limits)
+
+
 def total(charge: Counter[Item], namespace: str, resource: str) -> int:
     return charge[Item(namespace, resource, False)] + charge[Item(namespace, resource, True)]
 

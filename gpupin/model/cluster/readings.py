@@ -3,6 +3,7 @@
 import math
 import re
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -17,6 +18,7 @@ SLICE_SIZES = range(1, 9)
 MAX_DRIVER_MIB_PER_UNIT = 64
 # An empty device's figure wavers by a few MiB. The smallest process seen took 62.
 NOISE_MIB = 16
+_DESCRIPTION = attrgetter("pods", "host", "model", "profile", "signals")
 
 
 def profile_pattern(size: int) -> str:
@@ -54,6 +56,10 @@ class Reading(Struct, gc=False):
     @property
     def series(self) -> str:
         return series_key(self.gpu_uuid, self.gpu_instance)
+
+    def describes_the_same(self, other: "Reading") -> bool:
+        """Whether it differs only in its time and its load."""
+        return _DESCRIPTION(self) == _DESCRIPTION(other)
 
     def is_busy(self, settings: LedgerSettings) -> bool:
         memory, percent = self.memory_mib or 0, self.percent or 0

@@ -72,7 +72,13 @@ def gpu_rows(view: View) -> Iterator[GpuRow]:
 
 def gpu_rows_on(view: View, state: NodeState) -> list[GpuRow]:
     rows = [_row(view, state, status) for status in statuses(state)]
-    return sorted(rows, key=lambda row: (row.index or 0, bool(row.parent)))
+
+    def order(row: GpuRow) -> tuple[int, bool, int, str]:
+        """Without an agent, a DRA device has only its name, such as gpu-10, to go by."""
+        name = (row.index is None and state.devices[row.uuid].device.claim_name) or ""
+        return row.index or 0, bool(row.parent), len(name), name
+
+    return sorted(rows, key=order)
 
 
 def _row(view: View, state: NodeState, status: DeviceStatus) -> GpuRow:

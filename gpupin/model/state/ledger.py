@@ -1,7 +1,7 @@
 """The ledger takes in nodes, pods, claims, holds and readings, and gives out each node's state."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from threading import RLock
 from types import MappingProxyType
@@ -12,7 +12,7 @@ from gpupin.model.cluster.directory import Directory
 from gpupin.model.cluster.dra import Claim
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.cluster.quota import Item, Quotas
+from gpupin.model.cluster.quota import Item, Quotas, most_charged_for
 from gpupin.model.cluster.quota_scopes import Scope
 from gpupin.model.cluster.readings import Reading
 from gpupin.model.cluster.requests import Demand
@@ -32,6 +32,12 @@ from gpupin.model.state.node_state import NodeState, node_state
 from gpupin.model.state.quota_usage import QuotaUsage, demands_on
 from gpupin.model.state.relay_forecast import after_relay_catches_up
 from gpupin.settings import LedgerSettings
+
+
+@dataclasses.dataclass(slots=True)
+class _HoldsOfNamespace:
+    holds: list[Hold] = dataclasses.field(default_factory=list)
+    most_charged: int = 0
 
 
 class Ledger:
@@ -60,7 +66,7 @@ class Ledger:
         self._holds = Holds()
         self._plans, self._line = Plans(), Line()
         self._quota_usage: dict[Scope, QuotaUsage] = {}
-        self._holds_by_namespace: dict[str, list[Hold]] | None = None  # made on demand
+        self._holds_by_namespace: dict[str, _HoldsOfNamespace] | None = None  # made on demand
         self._listeners: list[Callable[[str], None]] = []
         self._states: dict[str, NodeState] = {}
 
@@ -202,13 +208,10 @@ class Ledger:
 
     def holds_in(self, namespace: str) -> list[Hold]:
         """Those of the namespace's waiting pods."""
-        with self.lock:
-            if self._holds_by_namespace is None:
-                self._holds_by_namespace = {}
-                for hold in self._holds:
-                    if pod := self.waiting_pod(hold.pod):
-                        self._holds_by_namespace.setdefault(pod.namespace, []).append(hold)
-            return list(self._holds_by_namespace.get(namespace, ()))
+        return list(self._holds_of(namespace).holds)
+
+    def most_charged_for_holds(self, namespace: str) -> int:
+        return self._holds_of(namespace).most_charged
 
     def hold_of(self, uid: str, node: str) -> Hold | None:
         return self._holds.get(uid, node)
@@ -327,8 +330,9 @@ class Ledger:
                 devices = facts.node.devices.values() if facts.node else ()
                 facts.history.observe(readings, now, [d.series for d in devices if d.lost])
                 recent = (each for each in facts.briefly_pinned if now - each[1] < GRACE_SECONDS)
-                facts.briefly_pinned = tuple(recent)
-                if self._states.pop(node, None) != self.state(node):
+                facts.briefly_pinned, were_pinned = tuple(recent), facts.briefly_pinned
+                has_news = facts.history.take_news(pod.bound_at for pod in facts.pods.values())
+                if (has_news or were_pinned) and self._states.pop(node, None) != self.state(node):
                     self._notify(node)
 
     def backdate(self, went_busy_at: Mapping[str, float]) -> None:
@@ -346,6 +350,17 @@ class Ledger:
             facts.node, facts.claimed = new, self._claims.on(new)
             facts.ended_pods = tuple(known.reported_holders(new).intersection(facts.ended_pods))
             self._changed(name)
+
+    def _holds_of(self, namespace: str) -> _HoldsOfNamespace:
+        with self.lock:
+            if self._holds_by_namespace is None:
+                self._holds_by_namespace = defaultdict(_HoldsOfNamespace)
+                for hold in self._holds:
+                    if pod := self.waiting_pod(hold.pod):
+                        found = self._holds_by_namespace[pod.namespace]
+                        found.holds.append(hold)
+                        found.most_charged += most_charged_for(pod.demand)
+            return self._holds_by_namespace[namespace]
 
     def _facts_of(self, node: str) -> NodeFacts:
         if node not in self._facts:

@@ -4,7 +4,8 @@ For up to `max_lag_seconds` after a pod has ended, readings may still show its d
 stale load, and must not be taken for outside use. Devices are keyed by their series here.
 """
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -46,22 +47,32 @@ class LoadHistory:
     ended: list[EndedHolder] = field(default_factory=list)  # the first to end first
     # The last reading of each lost device, which alone still names the pod that has it.
     of_lost: tuple[Reading, ...] = ()
+    # Since `take_news`, readings may have changed what is known of any moment after this.
+    _news_after: float = math.inf
 
     def copy(self) -> "LoadHistory":
         ended = [replace(holder) for holder in self.ended]
         return LoadHistory(self.settings, dict(self.readings), dict(self.busy), ended, self.of_lost)
 
     def record(self, series: str, reading: Reading) -> None:
-        if not reading.is_busy(self.settings):
+        old, was_busy = self.readings.get(series), series in self.busy
+        if not (is_busy := reading.is_busy(self.settings)):
             self._went_idle(series)
-        elif series not in self.busy:
+        elif not was_busy:
             self._went_busy(series, reading.sampled_at)
         self.readings[series] = reading
+        if old and is_busy == was_busy and old.describes_the_same(reading):
+            older = old if old.sampled_at < reading.sampled_at else reading
+            self._news_after = min(self._news_after, older.not_before(self.settings))
+        else:
+            self._news_after = -math.inf
 
     def observe(
         self, readings: Mapping[str, Reading], now: float, lost: Collection[str] = ()
     ) -> None:
         """End a poll. An old reading stands until it is stale, in case a poll fails."""
+        if self.of_lost or self.ended:
+            self._news_after = -math.inf
         self.of_lost = tuple(each for each in self.of_lost if each.series in lost)
         for series, reading in readings.items():
             self.record(series, reading)
@@ -70,8 +81,18 @@ class LoadHistory:
                 del self.readings[series]
                 self.of_lost += (reading,) * (series in lost)
                 self.busy.pop(series, None)
+                self._news_after = -math.inf
         if self.ended:
             self._forget_old_holders(now)
+
+    def take_news(self, bind_times: Iterable[float]) -> bool:
+        """Whether the polls since the last call can have changed the node's state. Readings that
+        are only newer still tell more of pods and load that came after the old ones."""
+        after, self._news_after = self._news_after, math.inf
+        beginnings = (
+            each.at_the_latest for each in self.busy.values() if each.may_be_old_outside_use
+        )
+        return after == -math.inf or any(at > after for at in (*bind_times, *beginnings))
 
     def naming_holders(self, series: str) -> Reading | None:
         of_lost = (each for each in reversed(self.of_lost) if each.series == series)
