@@ -110,14 +110,14 @@ class Source:
         return {part: _vector(result) for part, result in results.items()}
 
     def _query(self, promql: str) -> bytes:
-        if promql.startswith("count"):  # the first of a poll
-            self.flowing.wait()
-            self.polls += 1
+        if promql.startswith("count"):
             count = {"metric": {}, "value": [0, str(len(self.home))]}
             return _vector([count] if len(self.home) > MAX_SERIES_AT_ONCE else [])
-        if promql.startswith("max by (signal"):  # every GPU is healthy
+        if promql.startswith("max by (signal"):  # once in each poll. Every GPU is healthy
+            self.flowing.wait()
+            self.polls += 1
             return _vector([])
-        answers = self.ages if promql.startswith("min") else self.loads[self.polls % 2]
+        answers = self.ages if "timestamp" in promql else self.loads[self.polls % 2]
         if "avg_over_time" in promql:
             answers = self.averages
         return answers[next((part for part in PARTS if part in promql), "")]

@@ -13,7 +13,7 @@ from sandbox.processes import Process, fetch, free_port
 from sandbox.programs import KUBERNETES_MINOR
 
 HAS_DRA = KUBERNETES_MINOR >= 34
-# As docs/priority.md advises for the cluster's own scheduler.
+# As docs/install.md advises for the cluster's own scheduler.
 SCHEDULER_GATES = ["--feature-gates=SchedulerAsyncPreemption=false"] * (KUBERNETES_MINOR >= 33)
 # Without the node lifecycle controller, nodes that have no kubelet stay Ready.
 CONTROLLERS = [

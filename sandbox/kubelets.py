@@ -113,12 +113,18 @@ class Kubelets:
         if machine is None:
             return
         self._seen.add(pod.key)
+        subject = {
+            "metadata": {"namespace": metadata.namespace, "name": metadata.name, "uid": pod.key}
+        }
         stops = metadata.deletion_timestamp and LINGER_ANNOTATION not in pod.annotations
         if pod.key in self.local:
             if stops:
                 self.local[pod.key].deleted.set()
         elif stops or pod.finished:
             self._end(pod.key)
+            # A Job's finalizer keeps its pod until the kubelet has reported the end.
+            if not pod.finished and any(o.kind == "Job" for o in metadata.owner_references or ()):
+                set_status(self._kube, subject, {"phase": "Failed"})
             if metadata.deletion_timestamp:
                 remove(self._kube, metadata.namespace, metadata.name, pod.key)
         elif _runs_as_processes(pod):
@@ -132,9 +138,6 @@ class Kubelets:
                 ],
             }
             rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
-            subject = {
-                "metadata": {"namespace": metadata.namespace, "name": metadata.name, "uid": pod.key}
-            }
             set_status(self._kube, subject, running if started else rejected)
 
     def _end(self, uid: str) -> None:

@@ -14,6 +14,8 @@ from gpupin.sources.kube.client import Json
 from sandbox.hardware import Machine
 from sandbox.processes import Process, fetch, free_port
 
+RETENTION = "--storage.tsdb.retention.time=45d"  # as `doctor` advises
+
 
 class Activity(NamedTuple):
     percent: float = 0  # of the engine, and of the memory
@@ -111,7 +113,7 @@ class Prometheus:
         (directory / "prometheus.yml").write_text(json.dumps(timing | configuration))
         address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
-        command = [programs / "prometheus", f"--web.listen-address={address}"]
+        command = [programs / "prometheus", f"--web.listen-address={address}", RETENTION]
         self.process = Process(command, directory / "prometheus.log")
 
     def wait_for_samples(self) -> None:

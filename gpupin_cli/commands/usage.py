@@ -71,9 +71,9 @@ RESERVATIONS: output.Columns = {
     metavar="COLUMNS",
     help="What each row is for: namespace, user, gpu, model or node, or several with commas.",
 )
-@click.option("--user", help="Only this person's hours.")
-@click.option("--model", help="Only those on this model, such as H100.")
-@click.option("--node", help="Only those on this node.")
+@options.option("--user", help="Only this person's hours.")
+@options.option("--model", help="Only those on this model, such as H100.")
+@options.option("--node", help="Only those on this node.")
 @options.option(
     "-o", "--output", type=click.Choice(["wide", "json", "yaml", "csv"]), help="The format."
 )

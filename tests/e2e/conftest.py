@@ -9,6 +9,8 @@ from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.e2e.cluster import MACHINES, Cluster
 
+LOG_LINES = 40
+
 numbers = itertools.count()
 
 
@@ -28,6 +30,9 @@ def any_cluster(sandbox):
 def cluster(any_cluster, request):
     any_cluster.configure(getattr(request.module, "VALUES", {}))
     yield any_cluster
+    for local in any_cluster.release.pods("scheduler"):  # pytest shows it if the test failed
+        for name, process in local.processes.items():
+            print(f"--- {name}", *process.log.read_text().splitlines()[-LOG_LINES:], sep="\n")
     assert any_cluster.reset() == [], "these devices had two holders"
 
 

@@ -276,7 +276,7 @@ def test_a_bearer_token_that_rotates(gateway, tmp_path):
         file.write_text(f"{token}\r\n", encoding)
         gateway.login = f"Bearer {token}"
         assert U[0] in poll(dcgm)
-    assert gateway.queries == 2 * 5 + 1  # the slices' past is read once
+    assert gateway.queries == 2 * 6 + 1  # the slices' past is read once
     file.write_text("third", "utf-16")
     with pytest.raises(PrometheusError, match=r"cannot read .*token: 'utf-8' codec"):
         poll(dcgm)

@@ -1,7 +1,7 @@
 """The ledger against a simulated node that knows the truth. Its kubelet picks devices at random,
 readings run up to 45 s late, with or without pod labels, and the ledger restarts.
 
-The assumptions that it makes are those under "What the free count assumes" in docs/scheduling.md.
+The assumptions that it makes are those under "What the free count assumes" in docs/internals.md.
 """
 
 from hypothesis import settings

@@ -1,4 +1,4 @@
-"""The rule by which devices are charged, as docs/usage.md states it."""
+"""The rule by which devices are charged, as docs/shared-cluster.md states it."""
 
 import pytest
 

@@ -139,4 +139,4 @@ def test_a_person_is_named_only_to_those_who_may_see_the_namespace(dcgm_of):
 
 
 def test_prometheus_says_for_how_long_it_keeps_its_samples(dcgm_of):
-    assert dcgm_of("prod").prometheus.retention_seconds() == 15 * DAY
+    assert dcgm_of("prod").prometheus.retention_seconds() == 45 * DAY

@@ -1,5 +1,6 @@
 """Idle jobs, outside use and suspects, in the reports and the metrics."""
 
+import dataclasses
 from types import SimpleNamespace
 
 import msgspec
@@ -169,7 +170,9 @@ def test_outside_use_has_its_time_its_processes_and_the_suspects_that_the_viewer
     view = View(world.ledger, world.now, since=since, may_see="team".__eq__)
     view.processes = {A.uuids[1]: processes}
     (row,) = outside_use_rows(view)
-    assert (row.uuid, row.since, row.processes) == (A.uuids[1], 17, processes)
+    assert (row.uuid, row.since, row.processes) == (A.uuids[1], 17, None)
+    (for_an_admin,) = outside_use_rows(dataclasses.replace(view, may_see=lambda namespace: True))
+    assert for_an_admin.processes == processes
     assert row.suspects == ["team/mine", None]
 
 

@@ -10,10 +10,12 @@ from gpupin.sources.prometheus.client import Prometheus
 from gpupin.sources.prometheus.dcgm_health import ExportedHealth
 from gpupin.sources.prometheus.dcgm_queries import (
     MAX_MEMORY_MIB,
+    MAX_SERIES_AT_ONCE,
     Metrics,
     Poll,
     age,
     duration,
+    each_of,
     fresh,
     is_busy,
     label_matchers,
@@ -39,7 +41,10 @@ class Dcgm:
         """One reading per device, whatever the number of its series. They come part by part, so
         that a large cluster's new readings never stand in memory beside all the old ones."""
         poll, deadline = Poll(self.prometheus), time.monotonic() + stale_seconds
-        parts, unhealthy = poll.parts_of(self.metrics), self._health.read(poll, stale_seconds)
+        # Counting costs Prometheus a seventh of a poll, so a cluster that was large stays so.
+        is_large = self.devices > MAX_SERIES_AT_ONCE
+        parts = self.metrics.in_parts() if is_large else poll.parts_of(self.metrics)
+        unhealthy = self._health.read(poll, stale_seconds)
         without_reading, devices = dict(unhealthy), 0
         for metrics in parts:
             if time.monotonic() > deadline:
@@ -87,12 +92,16 @@ class Dcgm:
 
 
 def _readings(poll: Poll, metrics: Metrics, stale_seconds: float) -> Collection[Reading]:
-    # The video engines' series age with these, and testing an age is most of a query's cost.
-    used, percent, engine = (fresh(each, stale_seconds) for each in metrics.signs_of_use)
     # Ages first: a scrape between the queries then makes a value newer than its date.
     asked_at = time.time()
-    recent = (f"{age(each)} < {stale_seconds}" for each in metrics.signs_of_use)
-    ages = poll.per_device("min", " or ".join(recent))
+    ages = poll.per_device("max", each_of(map(age, metrics.signs_of_use)))
+    used, percent, engine = metrics.signs_of_use
+    # Leaving out stale series doubles a query's cost, and is seldom needed. The video engines'
+    # series age with these.
+    if max(ages.values(), default=0) >= stale_seconds:
+        used, percent, engine = (fresh(each, stale_seconds) for each in metrics.signs_of_use)
+        recent = (f"{age(each)} < {stale_seconds}" for each in metrics.signs_of_use)
+        ages = poll.per_device("max", each_of(recent))
     dates = {each: asked_at - max(0, each) for each in ages.values()}  # one for a node's GPUs
     readings: dict[str, Reading] = {}
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from msgspec import Raw
@@ -53,6 +53,9 @@ class Metrics:
     def where(self, matcher: str) -> "Metrics":
         return Metrics(self._settings, matcher, *self._matchers)
 
+    def in_parts(self) -> list["Metrics"]:
+        return [self.where(part) for part in PARTS]
+
     def selector(self, name: str) -> str:
         if not _METRIC.fullmatch(name):
             raise GpupinError(f"{quoted(name)} is not a metric name")
@@ -69,7 +72,7 @@ class Poll:
     def parts_of(self, metrics: Metrics) -> list[Metrics]:
         count = f"count({' or '.join(metrics.signs_of_use)}) > {MAX_SERIES_AT_ONCE}"
         is_large = bool(self.prometheus.query(count).series)
-        return [metrics.where(part) for part in PARTS] if is_large else [metrics]
+        return metrics.in_parts() if is_large else [metrics]
 
     def per_device(self, how: str, expression: str) -> dict[str, float]:
         found = self.series(f"{how} by ({DEVICE_LABELS}) ({expression})")
@@ -120,8 +123,14 @@ def percent_used(percent: str, engine: str, video: Sequence[str]) -> str:
     """A series for each measure of use. MIG has only the graphics engine's, vGPU and old cards lack
     that, and a video job keeps little but the encoder or the decoder busy."""
     others = [f"100 * ({engine} <= 1)", *(f"0 < {each} <= 100" for each in video)]
+    return each_of([f"{percent} <= 100", *others])
+
+
+def each_of(expressions: Iterable[str]) -> str:
+    """The series of all. A plain `or` would drop those that have an earlier one's labels."""
+    first, *others = expressions
     labelled = (f'label_replace({e}, "measure", "{n}", "", "")' for n, e in enumerate(others))
-    return " or ".join([f"{percent} <= 100", *labelled])
+    return " or ".join([first, *labelled])
 
 
 def mean_percent(metrics: Metrics, seconds: float) -> str:
