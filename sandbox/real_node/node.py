@@ -66,6 +66,7 @@ class RealNode:
         self._unseen_by_nvml: list[str] = []
         self._driver = Driver(sandbox.directory / "driver", nvml)
         self._driver_lock = threading.Lock()
+        self._names_pods = True
         self._forced_devices: list[str] | None = None
         self.daemons = Daemons(
             sandbox.plane, self._driver, self._devices_of, lambda *end: self._runtime.exit(*end)
@@ -155,6 +156,9 @@ class RealNode:
         """As a runtime that is set up wrongly: gpupin's probes get these, whatever they name."""
         self._forced_devices = uuids
 
+    def name_pods_in_readings(self, is_on: bool) -> None:
+        self._names_pods = is_on
+
     def delay_readings(self, seconds: float) -> None:
         self._sandbox.exporter.lag_seconds = seconds
 
@@ -171,7 +175,7 @@ class RealNode:
             c for c in list(self._runtime.history) if c.running and self._driver.has_allocated(c.id)
         )
         by_probes = {
-            uuid: Activity(BUSY_PERCENT, f"{run.namespace}/{run.pod}")
+            uuid: Activity(BUSY_PERCENT, f"{run.namespace}/{run.pod}" if self._names_pods else None)
             for run in map(self._as_run, loaded)
             for uuid in run.devices
         }

@@ -11,14 +11,14 @@ from tests.kubelet.burst import GPUS, TWO_MODELS, run_a_burst
 from tests.kubelet.node import PROMPT
 
 ROOT_DIR = "/var/lib/k0s/kubelet"
+WITH_CDI = {"injection": "cdi", "routing": "default-scheduler", "relay": {"kubeletDir": ROOT_DIR}}
 
 
 @pytest.fixture(scope="module")
 def shared_cluster(namespaces):
-    values = {"injection": "cdi", "routing": "default-scheduler", "relay": {"kubeletDir": ROOT_DIR}}
     with real_cluster(TWO_MODELS) as cluster:
         cluster.node.boot(PROMPT, ROOT_DIR, with_cdi=True)
-        cluster.node.helm_install(VALUES | values)
+        cluster.node.helm_install(VALUES | WITH_CDI)
         cluster.wait_until_offered(GPUS, by_relay=False)
         yield cluster
 
@@ -39,3 +39,11 @@ def test_a_pin_reaches_its_gpu_through_cdi_and_requests_get_the_others(cluster, 
 @pytest.mark.parametrize("mode", [keys.EXACT_MODE])
 def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
     run_a_burst(team)
+
+
+@pytest.mark.slow
+def test_verify_passes_with_cdi_and_names_the_injection_that_does_not_fit(cluster):
+    assert "passed   pin" in cluster.gpupin("verify", "--check=pin", "--check=selector")
+    cluster.node.helm_install(VALUES | WITH_CDI | {"injection": "env"})
+    result = cluster.node.gpupin("verify", "--check=pin")
+    assert (result.returncode, "The chart's injection" in result.stderr) == (1, True)

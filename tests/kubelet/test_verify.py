@@ -26,6 +26,7 @@ def verify(cluster):
     yield run
     cluster.node.force_devices(None)
     cluster.node.delay_readings(0.5)
+    cluster.node.name_pods_in_readings(True)
     assert_nothing_is_left(cluster)
 
 
@@ -107,6 +108,17 @@ def test_a_silent_agent_and_a_prometheus_without_the_series_fail(cluster, verify
         cluster.node.allow_start("agent")
     assert (verdicts["load: agent"], verdicts["load: prometheus"]) == ("failed", "failed")
     wait_for("the agent", lambda: cluster.node.pid("agent"))
+
+
+@pytest.mark.slow
+def test_without_a_relay_the_cordon_is_skipped_and_readings_must_name_the_pod(cluster, verify):
+    cluster.disable_relay()
+    cluster.wait_until_offered(GPUS, by_relay=False)
+    cluster.node.name_pods_in_readings(False)
+    verdicts, said = verify()
+    others = {check: verdict for check, verdict in verdicts.items() if verdict != "passed"}
+    assert others == {"cordon": "skipped", "load: pod name": "failed"}
+    assert "DCGM_EXPORTER_KUBERNETES=true" in said
 
 
 def test_on_a_full_node_nobody_is_evicted_and_nothing_is_said_to_be_proven(cluster, team):
