@@ -68,7 +68,7 @@ def edit_slice(cluster, position, **fields):
 
     devices = NODE.resource_slice()["spec"]["devices"]
     cluster.cleanup.callback(write, devices)
-    write([each | fields if at == position else each for at, each in enumerate(devices)])
+    write([each | fields if each["name"] == f"gpu-{position}" else each for each in devices])
 
 
 def with_claim(cluster, team, name, **fields):

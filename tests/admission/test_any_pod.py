@@ -21,6 +21,7 @@ from tests.admission.admit import (
     required,
     verdict,
 )
+from tests.simulation import seeds
 from webhook.admission import Mode
 from webhook.edits.manifest import POD_ANTI_TERMS, node_terms, read
 
@@ -140,7 +141,7 @@ def what_is_not_ours(manifest):
     )
 
 
-@settings(max_examples=1500)
+@settings(max_examples=len(seeds(600)))
 @given(pods(), options)
 def test_admission_of_any_pod(manifest, chosen):
     untouched = copy.deepcopy(manifest)

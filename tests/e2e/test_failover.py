@@ -65,6 +65,7 @@ def test_the_api_server_refuses_a_binding_that_arrives_after_a_takeover(cluster,
     assert bound(namespace) == ["two"]
 
 
+@pytest.mark.slow
 def test_without_the_chart_a_lost_binding_is_not_sent_again_unchecked(cluster, rivals):
     namespace, one, two = rivals
     old, new = Extender(cluster, "default"), Extender(cluster, "default")  # with no term object

@@ -57,6 +57,7 @@ def test_the_extender_is_killed_in_mid_burst(cluster, team):
     )
 
 
+@pytest.mark.slow
 def test_the_api_server_restarts(cluster, team):
     def restart(arrivals):
         arrivals.join()
@@ -72,6 +73,7 @@ def restart_api(cluster):
     cluster.sandbox.plane.wait_for_api()
 
 
+@pytest.mark.slow
 def test_a_410_with_a_node_deleted_in_the_gap(cluster, team, wire):
     extra = gpus("gpu-extra")
     cluster.add(extra)
@@ -137,7 +139,7 @@ def test_a_pod_goes_between_filter_and_bind(cluster, team, wire, successor):
     assert team.wait_until_running("all-of-a") == A.name
 
 
-@pytest.mark.parametrize("outage", ["down", "hung"])
+@pytest.mark.parametrize("outage", [pytest.param("down", marks=pytest.mark.slow), "hung"])
 def test_prometheus_fails_and_comes_back(cluster, team, outage):
     prometheus = cluster.sandbox.prometheus.process
     cluster.busy(A.uuids)

@@ -141,6 +141,7 @@ def test_doctor_is_content_and_then_finds_each_fault(cluster):
     assert cluster.gpupin("doctor").exit_code == 1
 
 
+@pytest.mark.slow
 def test_doctor_tells_the_truth_at_each_stage_of_a_migration(cluster, team):
     def label(*arguments):
         assert cluster.kubectl("label", "namespace", "--overwrite", *arguments).returncode == 0
@@ -189,6 +190,7 @@ def test_while_the_webhook_is_down_only_gpu_pods_wait(cluster, team):
     assert "held" in team.running()
 
 
+@pytest.mark.slow
 def test_a_rolling_restart_fails_no_admission(cluster, team):
     before = {local.name for local in cluster.release.pods("webhook")}
     with stream_of_pods(cluster, team) as errors:

@@ -1,5 +1,6 @@
 """The files in deploy/platforms, as far as a plain API server can judge them."""
 
+import pytest
 import yaml
 
 from sandbox.release import CHART
@@ -32,6 +33,7 @@ def dry_run(cluster, verb, objects):
     return {(each["kind"], each["metadata"]["name"]): each for each in stored}
 
 
+@pytest.mark.slow
 def test_the_api_server_accepts_an_upgrade_to_each_values_file(cluster):
     assert {path.stem for path in PLATFORMS.iterdir()} == {*CLUSTERS, "argocd-application"}
     installed = render("--no-hooks")

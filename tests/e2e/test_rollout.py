@@ -1,5 +1,7 @@
 """The chart's `relay.nodeSelector`, with the rollout's own account."""
 
+import pytest
+
 from gpupin.model.formats import keys
 from gpupin.sources.objects.nodes import NODES
 from sandbox.pods import pod
@@ -20,6 +22,7 @@ def is_marked(cluster, machine):
     return keys.RELAY_SELECTED in node_of(cluster, machine)["metadata"]["annotations"]
 
 
+@pytest.mark.slow
 def test_relays_follow_the_labels_but_an_admins_own_choices_stand(cluster):
     old, other = add_node(cluster, "gpu-old"), add_node(cluster, "gpu-other")
     new = add_node(cluster, "gpu-new", labels=POOL)

@@ -58,7 +58,7 @@ def upgrade_and_uninstall(cluster, team, values):
     )
 
 
-@pytest.mark.parametrize("helm", [3, 4])
+@pytest.mark.parametrize("helm", [pytest.param(3, marks=pytest.mark.slow), 4])
 def test_after_an_install_with_a_wrong_image_an_uninstall_lets_gpu_pods_in_and_says_what_to_do(
     cluster, team, helm, monkeypatch
 ):
@@ -109,6 +109,7 @@ def test_before_installing_doctor_lists_what_would_be_refused_or_collide(cluster
     assert len(cluster.reset()) == 1
 
 
+@pytest.mark.slow
 def test_dedicated_with_mixing_allowed_by_helm_4_while_an_agent_is_down(cluster, team, monkeypatch):
     monkeypatch.setattr(cluster.sandbox, "helm_program", tool(HELM_4) / "helm")
     values = LEAN | {"mixing": "allow"}

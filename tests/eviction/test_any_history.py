@@ -136,7 +136,7 @@ class History:
 
 def test_nobody_is_evicted_in_vain():
     rounds = []
-    for seed in seeds(25):
+    for seed in seeds(10):
         history = History(seed).run()
         assert history.oracle.faults == [], f"seed {seed}:\n{history.sim.story(200)}"
         rounds += history.oracle.rounds

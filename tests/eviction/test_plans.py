@@ -225,8 +225,8 @@ def test_each_plan_leaves_an_event_a_log_line_and_a_count(who, caplog):
     assert world.propose(n=names if who == "scheduler" else names[:1]) == {who: names}
     assert world.last_told().startswith("Evicted 7 pod(s) of lower priority from node n.")
     assert world.metric("gpupin_evictions_total") == 7
-    (line,) = (each for each in caplog.messages if "for team/high (priority)" in each)
-    assert all(f"team/{name}" in line for name in names)
+    logged = (each for each in caplog.records if "for team/high (priority)" in each.message)
+    assert sorted((each.pod, each.node) for each in logged) == [(f"team/{n}", "n") for n in names]
     # The scheduler records an Event on its own victims.
     assert world.reasons_told("low-0") == ([] if who == "scheduler" else ["Preempted"])
 

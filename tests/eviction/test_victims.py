@@ -14,6 +14,7 @@ from sandbox.hardware import A100, H100, Machine
 from scheduler_ext.evict.search import MAX_NODES_CHECKED
 from tests.builders import GPU, SHARED, gpus, in_pairs
 from tests.eviction.contest import CPUS, HIGH, PROMISED, Contest, needing, owned_by
+from tests.simulation import seeds
 
 
 @pytest.fixture(params=keys.RELAY_MODES)
@@ -108,7 +109,7 @@ def test_the_idle_half_of_a_linked_pair_is_kept_while_the_other_half_is_cleared(
     assert (world.refusal("n", gpus=2), world.refusal("n", pin=world.uuid(1))) == (PROMISED,) * 2
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=len(seeds(30)), deadline=None, derandomize=True)
 @given(
     st.lists(st.tuples(st.integers(1, 3), st.integers(-1, 2)), min_size=1, max_size=5),
     st.integers(1, 8),

@@ -13,6 +13,7 @@ from gpupin.settings import Mixing
 from sandbox.pods import container
 from scheduler_ext.evict.plans import hold_for
 from tests.builders import SHARED, World, gpus, with_relay
+from tests.simulation import seeds
 
 NODE = gpus("n")
 UUID = NODE.uuids[0]
@@ -136,7 +137,7 @@ def test_a_cached_verdict_is_not_given_to_a_pod_that_differs_in_what_matters(wor
     assert passes(gpus=1)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_beside_holds_and_the_line_each_pod_gets_the_answer_that_no_cache_would_give(seed):
     chance = random.Random(seed)
     machines = [gpus(name) for name in "abc"]

@@ -28,6 +28,7 @@ from gpupin.sources.objects.config_maps import ConfigMap
 from gpupin.sources.objects.holds import PublishedHolds
 from scheduler_ext.evict.plans import hold_for
 from tests.builders import GPU, SHARED, World, constraints_of, gpus
+from tests.simulation import seeds
 
 MACHINES = {name: gpus(name, 3) for name in ("a", "b")}
 A = MACHINES["a"]
@@ -165,7 +166,7 @@ class Agreement(RuleBasedStateMachine):
 
 
 TestAgreement = Agreement.TestCase
-TestAgreement.settings = settings(max_examples=100, stateful_step_count=30)
+TestAgreement.settings = settings(max_examples=len(seeds(25)), stateful_step_count=30)
 
 
 def explained(world, **fields):

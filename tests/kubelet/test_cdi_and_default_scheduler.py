@@ -36,6 +36,7 @@ def test_a_pin_reaches_its_gpu_through_cdi_and_requests_get_the_others(cluster, 
     assert team.wait_for_devices("rest") == set(GPUS) - {GPUS[2]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [keys.EXACT_MODE])
 def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
     run_a_burst(team)

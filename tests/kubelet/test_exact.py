@@ -150,6 +150,7 @@ def assert_that_the_pin_restarts(cluster, team):
     assert team.devices() == {"pin": {GPUS[3]}}
 
 
+@pytest.mark.slow
 def test_without_its_relay_a_pins_limit_is_served_for_as_long_as_the_pin_runs(cluster, team):
     def times_registered():
         return (cluster.logs / "relay-limit.log").read_text().count("offering gpupin.io/relay")

@@ -56,7 +56,11 @@ def test_restarts_in_any_order_harm_no_pod_and_keep_the_fence(cluster, team):
 
 
 @pytest.mark.pods_fail
-@pytest.mark.parametrize("late", [("plugin", "relay"), ("relay", "plugin")], ids="-then-".join)
+@pytest.mark.parametrize(
+    "late",
+    [("plugin", "relay"), pytest.param(("relay", "plugin"), marks=pytest.mark.slow)],
+    ids="-then-".join,
+)
 def test_after_a_reboot_the_pin_runs_again_and_is_fenced_before_any_gpu_is_offered(
     cluster, team, late
 ):
@@ -92,6 +96,7 @@ def test_a_frozen_relay_is_replaced_though_the_kubelet_hangs_on_it(cluster, team
     assert_never_restarted(team)
 
 
+@pytest.mark.slow
 def test_a_gone_relays_status_is_not_trusted_and_an_admin_gets_the_gpus_back_by_hand(cluster, team):
     cluster.node.delay_start("relay")
     cluster.node.kill("relay")
@@ -130,6 +135,7 @@ def test_a_bypassed_relay_leaves_the_node_its_gpus_and_enable_puts_it_back(clust
     assert_never_restarted(team)
 
 
+@pytest.mark.slow
 def test_without_the_api_server_the_relay_still_fences_and_follows_outside_use(cluster, team):
     busy = min(set(OTHERS) - team.devices_in_use())
 
@@ -151,6 +157,7 @@ def test_without_the_api_server_the_relay_still_fences_and_follows_outside_use(c
     assert_never_restarted(team)
 
 
+@pytest.mark.slow
 def test_disable_enable_upgrade_and_uninstall_harm_no_running_pod(cluster, team):
     assert "restart" in cluster.disable_relay()
     cluster.wait_until_offered(GPUS, by_relay=False)

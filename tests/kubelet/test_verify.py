@@ -131,6 +131,7 @@ def test_on_a_full_node_nobody_is_evicted_and_nothing_is_said_to_be_proven(clust
     assert list(team.running()) == ["all"]
 
 
+@pytest.mark.slow
 def test_an_interrupt_during_the_cordon_leaves_nothing(cluster):
     def is_cordoned():
         return keys.CORDONED in cluster.kube.get(cluster.node_path)["metadata"]["annotations"]

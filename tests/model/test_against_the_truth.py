@@ -13,6 +13,7 @@ from gpupin.model.allocate.availability import free_replicas, requestable
 from gpupin.model.allocate.booking import book
 from gpupin.settings import Mixing
 from tests.builders import SHARED, World, gpus
+from tests.simulation import seeds
 
 NODE = gpus("n", 6)
 DEVICES = range(6)
@@ -177,5 +178,5 @@ class OnlyPods(Truth):
 
 
 TestTruth, TestOnlyPods = Truth.TestCase, OnlyPods.TestCase
-TestTruth.settings = settings(max_examples=1000, stateful_step_count=50)
+TestTruth.settings = settings(max_examples=len(seeds(250)), stateful_step_count=50)
 TestOnlyPods.settings = settings(max_examples=300, stateful_step_count=50)

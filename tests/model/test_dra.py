@@ -59,7 +59,8 @@ def allocate(world, uid, positions, pods=()):
 
 def taint_by_driver(world, position, key, value="", effect="NoSchedule"):
     found = NODE.resource_slice()
-    found["spec"]["devices"][position]["taints"] = [{"key": key, "value": value, "effect": effect}]
+    (device,) = (each for each in found["spec"]["devices"] if each["name"] == NAMES[position])
+    device["taints"] = [{"key": key, "value": value, "effect": effect}]
     world.ledger.directory.put_slice(msgspec.convert(found, WireSlice).to_model())
 
 
