@@ -147,8 +147,9 @@ class Source:
             return json.dumps({"polls": self.polls, "podLists": self.pod_lists}).encode()
         if name == "query":
             return self._query(query["query"])
-        if name in self.lists:
-            return _list([json.dumps(each).encode() for each in self.lists[name]], "")
+        if name in self.lists:  # none of them has a label
+            found = [] if "labelSelector" in query else self.lists[name]
+            return _list([json.dumps(each).encode() for each in found], "")
         if name not in ("pods", "nodes"):
             return None
         if selector := query.get("labelSelector"):

@@ -65,8 +65,9 @@ def _subject_to(ledger: Ledger, limits: Mapping[str, Limits]) -> Iterator[Pod]:
     """Nobody is evicted for the devices of claims, and a NIC is no GPU."""
     is_gpu = ledger.directory.is_gpu_resource
     for pod in ledger.placed_pods() if limits else ():
-        has_gpus = pod.demand.pins or any(is_gpu(name) for name, _ in pod.demand.requested)
-        if pod.namespace in limits and has_gpus and not pod.demand.has_claims:
+        if pod.namespace not in limits or pod.demand.has_claims:
+            continue
+        if pod.demand.pins or any(is_gpu(name) for name, _ in pod.demand.requested):
             yield pod
 
 

@@ -226,7 +226,9 @@ def _shared(value: T) -> T:
 
 
 def _with_shared_names(device: RelayDevice) -> RelayDevice:
-    return replace(device, uuid=sys.intern(device.uuid), resource=sys.intern(device.resource))
+    uuid, resource = sys.intern(device.uuid), sys.intern(device.resource)
+    holders = tuple(map(sys.intern, device.holders))
+    return replace(device, uuid=uuid, resource=resource, holders=holders)
 
 
 def _intern(text: str | None) -> str | None:

@@ -262,7 +262,7 @@ class WirePod(NamespacedObject):
         grace = DEFAULT_GRACE_SECONDS if grace is None else grace
         bound = (scheduled and scheduled.last_transition_time) or created
         return Pod(
-            metadata.uid,
+            sys.intern(metadata.uid),
             sys.intern(metadata.namespace),
             metadata.name,
             _interned(self.demand_of(containers)),
