@@ -10,6 +10,8 @@ from tests.e2e.accounts import try_as
 from tests.e2e.cluster import A, B
 from tests.e2e.relays import add_node, behind_a_relay, node_of, run_plugin, status_of
 
+pytestmark = pytest.mark.slow
+
 POOL = {"pool": "shared"}
 VALUES = {"relay": {"nodeSelector": POOL, "mode": "exact"}}
 
@@ -22,7 +24,6 @@ def is_marked(cluster, machine):
     return keys.RELAY_SELECTED in node_of(cluster, machine)["metadata"]["annotations"]
 
 
-@pytest.mark.slow
 def test_relays_follow_the_labels_but_an_admins_own_choices_stand(cluster):
     old, other = add_node(cluster, "gpu-old"), add_node(cluster, "gpu-other")
     new = add_node(cluster, "gpu-new", labels=POOL)

@@ -133,6 +133,7 @@ def test_dedicated_with_mixing_allowed_by_helm_4_while_an_agent_is_down(cluster,
     upgrade_and_uninstall(cluster, team, values)
 
 
+@pytest.mark.slow
 def test_none_with_the_admins_own_certificate_and_cdi(cluster, team, tmp_path):
     cluster.gpupin("certs", "--out", str(tmp_path), "--host", "gpupin-webhook.gpupin.svc")
     default_scheduler.store_certificate(cluster.sandbox, "own", tmp_path)
@@ -158,6 +159,7 @@ def test_none_with_the_admins_own_certificate_and_cdi(cluster, team, tmp_path):
     upgrade_and_uninstall(cluster, team, values)
 
 
+@pytest.mark.slow
 def test_the_default_scheduler_over_mutual_tls(cluster, team, classes, tmp_path):
     default_scheduler.make_certificate(cluster.sandbox, tmp_path)
     values = LEAN | {"routing": "default-scheduler"}

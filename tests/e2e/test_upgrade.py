@@ -106,6 +106,7 @@ def test_an_upgrade_disturbs_no_pod_and_keeps_what_was_stored(cluster, team, rel
     assert team.wait_until_running("meanwhile-0") == MIG.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commit", [SECOND])
 def test_preemption_works_beside_a_released_replica_whichever_leads(
     cluster, team, classes, released

@@ -3,6 +3,8 @@
 import time
 from unittest import mock
 
+import pytest
+
 from gpupin.model.formats.period import HOUR
 from gpupin.model.formats.processes import ANNOTATION
 from gpupin.sources.kube.dashboard import TOKEN_HEADER
@@ -11,6 +13,8 @@ from sandbox.kubelets import USE_ANNOTATION
 from sandbox.pods import pod
 from sandbox.processes import wait_for
 from tests.e2e.cluster import A, B, http
+
+pytestmark = pytest.mark.slow
 
 USER = "hub.jupyter.org/username"
 VALUES = {"userLabels": [USER]}

@@ -10,6 +10,8 @@ from sandbox.real_node.remote import real_cluster
 from tests.kubelet.burst import GPUS, TWO_MODELS, run_a_burst
 from tests.kubelet.node import PROMPT
 
+pytestmark = pytest.mark.slow
+
 ROOT_DIR = "/var/lib/k0s/kubelet"
 WITH_CDI = {"injection": "cdi", "routing": "default-scheduler", "relay": {"kubeletDir": ROOT_DIR}}
 
@@ -36,13 +38,11 @@ def test_a_pin_reaches_its_gpu_through_cdi_and_requests_get_the_others(cluster, 
     assert team.wait_for_devices("rest") == set(GPUS) - {GPUS[2]}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", [keys.EXACT_MODE])
 def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
     run_a_burst(team)
 
 
-@pytest.mark.slow
 def test_verify_passes_with_cdi_and_names_the_injection_that_does_not_fit(cluster):
     assert "passed   pin" in cluster.gpupin("verify", "--check=pin", "--check=selector")
     cluster.node.helm_install(VALUES | WITH_CDI | {"injection": "env"})

@@ -119,6 +119,7 @@ def test_a_gone_relays_status_is_not_trusted_and_an_admin_gets_the_gpus_back_by_
     assert_never_restarted(team)
 
 
+@pytest.mark.slow
 def test_a_bypassed_relay_leaves_the_node_its_gpus_and_enable_puts_it_back(cluster, team):
     cluster.bypass_relay()
     cluster.wait_until_offered(GPUS, by_relay=False)

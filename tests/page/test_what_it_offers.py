@@ -12,7 +12,10 @@ from sandbox.processes import wait_for
 from tests.browser import chromium
 from tests.e2e.cluster import Cluster, http
 
-pytestmark = pytest.mark.skipif(not HAS_DRA, reason="resource.k8s.io/v1 came with Kubernetes 1.34")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not HAS_DRA, reason="resource.k8s.io/v1 came with Kubernetes 1.34"),
+]
 
 SIMILAR = Machine("similar", relay="exact").add(Card("NVIDIA H100", 81559)).add(H100, 2)
 PLAIN = Machine("plain").add(L4, 3)
