@@ -273,7 +273,7 @@ class RealNode:
             values.get("routing") == "default-scheduler",
             Path.home() / "tls",
         )
-        if by_default_scheduler:
+        if by_default_scheduler and not tls.exists():
             default_scheduler.make_certificate(self._sandbox, tls)
         self._sandbox.release.install(values, wait=False)
         workloads = ("deployments,daemonsets", f"--namespace={NAMESPACE}")
