@@ -10,12 +10,12 @@ from gpupin.errors import ApiError, GpupinError
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.state.ledger import Ledger
 from gpupin.sources.kube.client import Json
-from gpupin.sources.objects.pods import pods_in
 from gpupin.text import printable, some_of
 from gpupin_cli import output
 from gpupin_cli.named_devices import Target
 from gpupin_cli.options import Flags
 from gpupin_cli.snapshot import Snapshot
+from scheduler_ext.evict.evictions import path_of
 
 POLL_SECONDS = 1
 REFUSED_BY_A_BUDGET = 429
@@ -146,7 +146,9 @@ class Drain:
         }
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": options}
         try:
-            self._kube.create(f"{_path(pod)}/eviction", eviction | {"metadata": {"name": pod.name}})
+            self._kube.create(
+                f"{path_of(pod)}/eviction", eviction | {"metadata": {"name": pod.name}}
+            )
         except ApiError as error:
             if error.status == REFUSED_BY_A_BUDGET:
                 return str(error)
@@ -159,12 +161,8 @@ class Drain:
         return found is None or found["status"].get("phase") in ("Succeeded", "Failed")
 
     def _manifest(self, pod: Pod) -> Json | None:
-        found = self._kube.find(_path(pod))
+        found = self._kube.find(path_of(pod))
         return found if found and found["metadata"]["uid"] == pod.uid else None
-
-
-def _path(pod: Pod) -> str:
-    return f"{pods_in(pod.namespace)}/{pod.name}"
 
 
 def _snapshot(flags: Flags) -> Snapshot:

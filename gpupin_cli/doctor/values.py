@@ -63,8 +63,9 @@ def _exempt(snapshot: Snapshot) -> Iterator[Advice]:
 
 
 def _prometheus(snapshot: Snapshot) -> Iterator[Advice]:
-    found = (snapshot.kube.find("/apis/monitoring.coreos.com/v1/prometheuses") or {}).get("items")
-    if len(found or ()) != 1 or not found:
+    listed = snapshot.kube.find("/apis/monitoring.coreos.com/v1/prometheuses") or {}
+    found = listed.get("items") or []
+    if len(found) != 1:
         yield Advice("Set prometheus.url to the Prometheus that scrapes dcgm-exporter.")
         return
     spec, namespace = found[0].get("spec") or {}, found[0]["metadata"]["namespace"]
