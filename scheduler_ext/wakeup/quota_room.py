@@ -5,7 +5,7 @@ one cannot use.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container
 
 from gpupin.background import paced
 from gpupin.model.cluster.quota import total
@@ -17,22 +17,26 @@ Room = dict[tuple[str, str], int]  # by quota and resource
 class QuotaRoom:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._least: dict[str, Room] = {}  # since the last `has_grown`, by namespace
+        self._least: dict[str, Room] = {}  # since the last `grown`, by namespace
 
-    def note(self, namespace: str) -> None:
-        """Call this when a pod of the namespace is refused."""
+    def watch(self, namespace: str) -> None:
+        """Call this when the namespace's quota may be what a pod waits for."""
         least = self._least.setdefault(namespace, {})
         for key, room in self._room(namespace).items():
             least[key] = min(room, least.get(key, room))
 
-    def has_grown(self, namespaces: Iterable[str]) -> bool:
-        names, has_grown = set(namespaces), False
-        self._least = {name: room for name, room in self._least.items() if name in names}
-        for name in paced(names):
-            before, now = self._least.get(name, {}), self._room(name)
+    def keep_only(self, namespaces: Container[str]) -> None:
+        self._least = {name: room for name, room in self._least.items() if name in namespaces}
+
+    def grown(self) -> set[str]:
+        """The watched namespaces that have more room than at the last call."""
+        found = set()
+        for name in paced(list(self._least)):
+            before, now = self._least[name], self._room(name)
             self._least[name] = now
-            has_grown |= any(now.get(key, math.inf) > room for key, room in before.items())
-        return has_grown
+            if any(now.get(key, math.inf) > room for key, room in before.items()):
+                found.add(name)
+        return found
 
     def _room(self, namespace: str) -> Room:
         """The end of a hold makes room too, so their number counts like a quota that it uses."""

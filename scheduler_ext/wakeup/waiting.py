@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -49,7 +50,6 @@ class RefusedPod(NamedTuple):
     pod: Pod
     nodes: frozenset[str]
     refused_at: float
-    watched: bool = False  # the pod watch has shown it; until then, its absence means nothing
 
 
 class Waiting:
@@ -62,10 +62,12 @@ class Waiting:
         self._placement, self._ledger = placement, placement.ledger
         self._changed_nodes: set[str] = set()
         self._quota_room = QuotaRoom(self._ledger)
-        self._node_sets: dict[frozenset[str], frozenset[str]] = {}
+        self._node_sets: WeakValueDictionary[int, frozenset[str]] = WeakValueDictionary()
+        self._unseen: set[str] = set()  # refused, and not shown by the pod watch as waiting
         self._woken_at = self._last_filter_at = 0.0
         self._is_due = True  # for the pods that waited before this process started
         self._ledger.on_change(self._changed_nodes.add)
+        self._ledger.on_pod_change(self._pod_changed)
 
     def passed(self, pod: Pod, now: float) -> None:
         self._expected, self._last_filter_at = None, now
@@ -74,10 +76,13 @@ class Waiting:
     def refused(self, pod: Pod, nodes: Iterable[str], now: float) -> frozenset[str]:
         """Note that filter has refused the pod on all these nodes. Returns them as a set."""
         self._expected, self._last_filter_at = None, now
-        names = frozenset(nodes)  # one copy serves all the pods that were offered the same
-        names = self._node_sets.setdefault(names, names)
-        self.pods[pod.uid] = RefusedPod(pod, names, now, bool(self._ledger.pod(pod.uid)))
-        self._quota_room.note(pod.namespace)
+        names = self._shared(frozenset(nodes))
+        self.pods[pod.uid] = RefusedPod(pod, names, now)
+        if not self._ledger.waiting_pod(pod.uid):
+            self._unseen.add(pod.uid)
+        # A pin may lose its hold to the quota later, and only a filter call gives it a new one.
+        if pod.demand.pins or quota_refusal(self._ledger, pod):
+            self._quota_room.watch(pod.namespace)
         return names
 
     def wake(self) -> None:
@@ -87,9 +92,9 @@ class Waiting:
         """Once this is true, it stays so until `woken` is called."""
         changed = set(self._changed_nodes)
         self._changed_nodes.clear()
-        self._forget_those_that_left(now)
+        self._forget_the_unseen(now)
         self._count_if_unanswered(now)
-        if self._quota_room.has_grown(each.pod.namespace for each in self.pods.values()):
+        if (grown := self._quota_room.grown()) and grown & self._namespaces():
             self.wake()
         self._is_due |= self._placement.owners_first.has_let_go(now)
         if not self._is_due and (self._holds_need_renewal(now) or self._any_fits(changed, now)):
@@ -102,6 +107,7 @@ class Waiting:
         self.wakeups += 1
         uids = {uid for uid, each in self.pods.items() if each.refused_at <= now}
         self.pods = {uid: each for uid, each in self.pods.items() if uid not in uids}
+        self._quota_room.keep_only(self._namespaces())
         # The scheduler's call can come before the reply to our write does.
         if uids and self._expected is None and self._last_filter_at <= now:
             self._expected = (now, uids)
@@ -115,15 +121,26 @@ class Waiting:
                 log.warning("the scheduler has not retried the pods that it was woken for")
             self._expected = None
 
-    def _forget_those_that_left(self, now: float) -> None:
-        for uid, each in list(self.pods.items()):
-            if self._ledger.placed_pod(uid):
-                del self.pods[uid]
-            elif self._ledger.waiting_pod(uid):
-                self.pods[uid] = each if each.watched else each._replace(watched=True)
-            elif each.watched or now - each.refused_at > FORGET_SECONDS:
-                del self.pods[uid]
-        self._node_sets = {each.nodes: each.nodes for each in self.pods.values()}
+    def _shared(self, names: frozenset[str]) -> frozenset[str]:
+        """One copy serves all the pods that were offered the same nodes."""
+        earlier = self._node_sets.setdefault(hash(names), names)
+        return earlier if earlier == names else names
+
+    def _namespaces(self) -> set[str]:
+        return {each.pod.namespace for each in list(self.pods.values())}
+
+    def _pod_changed(self, uid: str) -> None:
+        self._unseen.discard(uid)
+        if not self._ledger.waiting_pod(uid):
+            self.pods.pop(uid, None)
+
+    def _forget_the_unseen(self, now: float) -> None:
+        """The watch may be yet to show such a pod, or may have shown its end before the call."""
+        for uid in list(self._unseen):
+            each = self.pods.get(uid)
+            if not each or self._ledger.placed_pod(uid) or now - each.refused_at > FORGET_SECONDS:
+                self._unseen.discard(uid)
+                self.pods.pop(uid, None)
 
     def _holds_need_renewal(self, now: float) -> bool:
         ledger = self._ledger
@@ -145,10 +162,12 @@ class Waiting:
                 tried.add(kind)
             elif (kind, each.pod.namespace, each.pod.traits) not in tried:
                 tried.add((kind, each.pod.namespace, each.pod.traits))
-                if not quota_refusal(ledger, each.pod):
-                    tried.add(kind)
-                    if any(self._fits(each.pod, node, now) for node in paced(nodes)):
-                        return True
+                if quota_refusal(ledger, each.pod):
+                    self._quota_room.watch(each.pod.namespace)
+                    continue
+                tried.add(kind)
+                if any(self._fits(each.pod, node, now) for node in paced(nodes)):
+                    return True
         return False
 
     def _kind_of(self, refused: RefusedPod, favoured: Container[str]) -> Hashable:

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpupin.model.allocate.booking import book
-from gpupin.model.allocate.quota import quota_refusal
+from gpupin.model.allocate.quota import has_room_for_all_holds, quota_refusal
 from gpupin.model.allocate.refusals import Code
 from gpupin.model.cluster.dra import Claim
 from gpupin.model.cluster.quota import Quota, Quotas, total
 from gpupin.model.cluster.selector_annotations import MODEL
+from gpupin.model.state.holds import Hold
 from gpupin.model.waiting.hold_review import review_holds
 from gpupin.sources.objects import quotas
 from gpupin.sources.objects.pods import PREFERRED
@@ -171,6 +172,28 @@ def test_the_scheduler_is_woken_when_there_is_room_and_not_before(world, make_ro
     assert waiting.wakeup_is_due(world.now)
 
 
+def test_a_pod_whose_quota_fills_while_it_waits_for_a_node_is_woken_when_both_are_free(world):
+    waiting = Waiting(world.placement)
+    waiting.woken(world.now)
+    world.run("full", "plain", gpus=4, namespace="other")
+    waiting.refused(world.pend("request", gpus=1), ["plain"], world.now)
+    world.run("pins", "pins", pin=f"{A},{B}")
+    world.end("full")
+    assert not waiting.wakeup_is_due(world.now)
+    world.end("pins")
+    assert waiting.wakeup_is_due(world.now)
+
+
+def test_more_quota_wakes_nobody_for_a_pod_that_waits_only_for_a_node(world):
+    waiting = Waiting(world.placement)
+    waiting.woken(world.now)
+    world.run("full", "plain", gpus=4, namespace="other")
+    waiting.refused(world.pend("request", gpus=1), ["plain"], world.now)
+    assert not waiting.wakeup_is_due(world.now)
+    limit(world, 3)
+    assert not waiting.wakeup_is_due(world.now)
+
+
 def test_a_pod_over_quota_does_not_hide_that_a_like_one_of_another_namespace_fits(world):
     waiting = Waiting(world.placement)
     waiting.woken(world.now)
@@ -231,6 +254,20 @@ def test_in_any_order_a_pod_is_booked_just_if_its_namespace_stays_within_quota(e
             assert is_over == (held([*running.values(), fields]) > 3)
             running |= {} if refusal else {pod.uid: fields}
         assert used(world) == held(running.values())
+
+
+@settings(max_examples=100)
+@given(st.lists(arrivals, max_size=2), st.lists(arrivals, max_size=5), st.integers(0, 6))
+def test_with_room_for_all_holds_no_pod_that_has_one_is_refused(running, waiting, amount):
+    world = World(PINS)
+    limit(world, amount)
+    for number, fields in enumerate(running):
+        world.run(f"runs-{number}", "pins", **fields)
+    pods = [world.pend(f"waits-{number}", **fields) for number, fields in enumerate(waiting)]
+    for pod in pods:
+        world.ledger.hold(Hold(pod.uid, "pins", world.now + 60))
+    is_any_refused = any(quota_refusal(world.ledger, pod) for pod in pods)
+    assert not (has_room_for_all_holds(world.ledger, "team") and is_any_refused)
 
 
 def test_a_namespace_that_is_over_one_quota_can_still_use_other_resources(world):

@@ -32,6 +32,21 @@ def quota_refusal(
         return next(filter(None, (_check(ledger, pod, quota, ahead) for quota in tight)), None)
 
 
+def has_room_for_all_holds(ledger: Ledger, namespace: str) -> bool:
+    """If so, `quota_refusal` passes each pod that has one, and need not be asked hold by hold."""
+    with ledger.lock:
+        for quota in ledger.quotas.of(namespace):
+            holders = ((each.node, ledger.pod(each.pod)) for each in ledger.holds_in(namespace))
+            kept = [
+                (n, pod.demand) for n, pod in holders if pod and covers(quota.scope, pod.traits)
+            ]
+            charged, held = ledger.quota_usage(quota.scope), _added_by(ledger, quota, kept)
+            for resource, hard in quota.hard.items():
+                if total(charged, namespace, resource) + total(held, namespace, resource) > hard:
+                    return False
+        return True
+
+
 def refusal_by_kubernetes(ledger: Ledger, pod: Pod, quotas: Iterable[Quota]) -> str | None:
     """Why the API server would not create the pod. It charges limits, those of waiting pods too."""
     others = [each for each in ledger.pods() if each.namespace == pod.namespace]

@@ -5,13 +5,16 @@ in vain. `allocate/holds.py` says whom a hold stops, and `allocate/quota.py` wha
 """
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpupin.model.cluster.pods import Pod, Size
+from gpupin.model.cluster.quota import most_charged_for
 
 HOLD_SECONDS = 60
 # Every change is published, so a hold that is this new is not renewed.
@@ -73,12 +76,22 @@ def place_in_line(pod: Pod, its_holds: Iterable[Hold]) -> tuple[int | float | st
     return pod.place_in_line(min(since, default=math.inf))
 
 
+@dataclass(slots=True)
+class HoldsOfNamespace:
+    """Those of its waiting pods."""
+
+    holds: list[Hold] = field(default_factory=list)
+    most_charged: int = 0  # against any one quota
+
+
 class Holds:
-    def __init__(self) -> None:
+    def __init__(self, waiting_pod: Callable[[str], Pod | None]) -> None:
+        self._waiting_pod = waiting_pod
         self.by_node: dict[str, dict[str, Hold]] = {}
         self.by_pod: dict[str, dict[str, Hold]] = {}
         # Of ended holds that had closed their node, so that a new one gets no new time limit.
         self._ended: dict[tuple[str, str], Hold] = {}
+        self._by_namespace: dict[str, HoldsOfNamespace] | None = None  # made on demand
 
     def __iter__(self) -> Iterator[Hold]:
         return (hold for of_pod in self.by_pod.values() for hold in of_pod.values())
@@ -90,12 +103,24 @@ class Holds:
         """The nodes on which others are making way for the pod."""
         return [hold.node for hold in self.by_pod.get(pod, {}).values() if hold.preempted]
 
-    def waiters(
-        self, node: str, pending: Mapping[str, Pod], placed: Container[str]
-    ) -> list[Waiter]:
+    def of_namespace(self, namespace: str) -> HoldsOfNamespace:
+        if self._by_namespace is None:
+            self._by_namespace = defaultdict(HoldsOfNamespace)
+            for hold in self:
+                if pod := self._waiting_pod(hold.pod):
+                    found = self._by_namespace[pod.namespace]
+                    found.holds.append(hold)
+                    found.most_charged += most_charged_for(pod.demand)
+        return self._by_namespace[namespace]
+
+    def pod_changed(self, uid: str) -> None:
+        if uid in self.by_pod:
+            self._by_namespace = None
+
+    def waiters(self, node: str) -> list[Waiter]:
         """The first in line first, so that every ledger gives the same reason for a refusal."""
         holds = self.by_node.get(node, {}).items()
-        found = (Waiter(pending[u], hold) for u, hold in holds if u in pending and u not in placed)
+        found = (Waiter(pod, hold) for uid, hold in holds if (pod := self._waiting_pod(uid)))
         return sorted(found, key=lambda waiter: waiter.place_in_line, reverse=True)
 
     def add(self, hold: Hold) -> bool:
@@ -109,6 +134,7 @@ class Holds:
         return old is None or replace(hold, until=old.until) != old
 
     def remove(self, hold: Hold) -> None:
+        self._by_namespace = None
         indexes = ((self.by_pod, hold.pod, hold.node), (self.by_node, hold.node, hold.pod))
         for index, outer, inner in indexes:
             del index[outer][inner]
@@ -126,12 +152,13 @@ class Holds:
     def replace_all(self, holds: Iterable[Hold]) -> set[str]:
         """Returns the nodes on which that changes whom the holds stop."""
         before = {replace(hold, until=0) for hold in self}
-        self.by_pod, self.by_node = {}, {}
+        self.by_pod, self.by_node, self._by_namespace = {}, {}, None
         for hold in holds:
             self._put(hold)
         return {hold.node for hold in before ^ {replace(hold, until=0) for hold in self}}
 
     def _put(self, hold: Hold) -> None:
+        self._by_namespace = None
         self.by_pod.setdefault(hold.pod, {})[hold.node] = hold
         self.by_node.setdefault(hold.node, {})[hold.pod] = hold
 

@@ -1,7 +1,7 @@
 """The ledger takes in nodes, pods, claims, holds and readings, and gives out each node's state."""
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from threading import RLock
 from types import MappingProxyType
@@ -12,7 +12,7 @@ from gpupin.model.cluster.directory import Directory
 from gpupin.model.cluster.dra import Claim
 from gpupin.model.cluster.nodes import Node
 from gpupin.model.cluster.pods import Pod
-from gpupin.model.cluster.quota import Item, Quotas, most_charged_for
+from gpupin.model.cluster.quota import Item, Quotas
 from gpupin.model.cluster.quota_scopes import Scope
 from gpupin.model.cluster.readings import Reading
 from gpupin.model.cluster.requests import Demand
@@ -32,12 +32,6 @@ from gpupin.model.state.node_state import NodeState, node_state
 from gpupin.model.state.quota_usage import QuotaUsage, demands_on
 from gpupin.model.state.relay_forecast import after_relay_catches_up
 from gpupin.settings import LedgerSettings
-
-
-@dataclasses.dataclass(slots=True)
-class _HoldsOfNamespace:
-    holds: list[Hold] = dataclasses.field(default_factory=list)
-    most_charged: int = 0
 
 
 class Ledger:
@@ -63,16 +57,20 @@ class Ledger:
         self._booked: set[str] = set()  # the placed pods that the watch has not shown bound yet
         self._suspects: dict[str, Suspect] = {}  # by UID; they are no part of a node's state
         self._claims = Claims()
-        self._holds = Holds()
+        self._holds = Holds(self.waiting_pod)
         self._plans, self._line = Plans(), Line()
         self._quota_usage: dict[Scope, QuotaUsage] = {}
-        self._holds_by_namespace: dict[str, _HoldsOfNamespace] | None = None  # made on demand
         self._listeners: list[Callable[[str], None]] = []
+        self._pod_listeners: list[Callable[[str], None]] = []
         self._states: dict[str, NodeState] = {}
 
     def on_change(self, listener: Callable[[str], None]) -> None:
         """Call the listener with the name of each node whose state has changed."""
         self._listeners.append(listener)
+
+    def on_pod_change(self, listener: Callable[[str], None]) -> None:
+        """Call the listener with the UID of each pod that may have begun or ceased to wait."""
+        self._pod_listeners.append(listener)
 
     # Questions about nodes.
 
@@ -208,10 +206,12 @@ class Ledger:
 
     def holds_in(self, namespace: str) -> list[Hold]:
         """Those of the namespace's waiting pods."""
-        return list(self._holds_of(namespace).holds)
+        with self.lock:
+            return list(self._holds.of_namespace(namespace).holds)
 
     def most_charged_for_holds(self, namespace: str) -> int:
-        return self._holds_of(namespace).most_charged
+        with self.lock:
+            return self._holds.of_namespace(namespace).most_charged
 
     def hold_of(self, uid: str, node: str) -> Hold | None:
         return self._holds.get(uid, node)
@@ -351,17 +351,6 @@ class Ledger:
             facts.ended_pods = tuple(known.reported_holders(new).intersection(facts.ended_pods))
             self._changed(name)
 
-    def _holds_of(self, namespace: str) -> _HoldsOfNamespace:
-        with self.lock:
-            if self._holds_by_namespace is None:
-                self._holds_by_namespace = defaultdict(_HoldsOfNamespace)
-                for hold in self._holds:
-                    if pod := self.waiting_pod(hold.pod):
-                        found = self._holds_by_namespace[pod.namespace]
-                        found.holds.append(hold)
-                        found.most_charged += most_charged_for(pod.demand)
-            return self._holds_by_namespace[namespace]
-
     def _facts_of(self, node: str) -> NodeFacts:
         if node not in self._facts:
             self._facts[node] = NodeFacts(LoadHistory(self.settings))
@@ -370,7 +359,7 @@ class Ledger:
     def _state_of(self, facts: NodeFacts | None) -> NodeState | None:
         if not (facts and facts.node):
             return None
-        waiters = self._holds.waiters(facts.node.name, self._pending, self._placed)
+        waiters = self._holds.waiters(facts.node.name)
         booked = (pod for pod in facts.pods.values() if pod.uid in self._booked)
         return node_state(facts, facts.node, waiters, booked, self._held_for_line(facts.node.name))
 
@@ -389,12 +378,14 @@ class Ledger:
         self._waiter_changed(pod.uid)
 
     def _waiter_changed(self, uid: str) -> None:
+        self._holds.pod_changed(uid)
         for node in filter(None, (*self._holds.by_pod.get(uid, ()), self._line.node_of(uid))):
             self._changed(node)
+        for listener in self._pod_listeners:
+            listener(uid)
 
     def _changed(self, node: str) -> None:
         self._states.pop(node, None)
-        self._holds_by_namespace = None
         for usage in self._quota_usage.values():
             usage.changed_nodes.add(node)
         if (facts := self._facts.get(node)) and not facts.node and not facts.pods:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gpupin.clock import Pace
 from gpupin.model.allocate.booking import allocate_on
 from gpupin.model.allocate.holds import needs_whole_node, waiters_ahead_of
-from gpupin.model.allocate.quota import quota_refusal
+from gpupin.model.allocate.quota import has_room_for_all_holds, quota_refusal
 from gpupin.model.allocate.refusals import Refusal
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.cluster.reasons import Reason
@@ -37,11 +37,7 @@ def hold_for_pin(ledger: Ledger, pod: Pod, node: str, now: float) -> None:
 
 def review_holds(ledger: Ledger, now: float, pace: Pace = iter) -> None:
     ledger.release_expired_holds(now)
-    for uid, node in pace([(hold.pod, hold.node) for hold in ledger.holds()]):
-        with ledger.lock:
-            pod, hold = ledger.waiting_pod(uid), ledger.hold_of(uid, node)
-            if pod and hold and quota_refusal(ledger, pod):
-                ledger.release(hold)
+    _release_those_over_quota(ledger, pace)
     pins = (p for p in ledger.waiting_pods() if p.unschedulable and p.demand.pins)
     full: set[tuple[str, ...]] = set()  # the pins for which all further pods are too far back
     for pod in pace(sorted(pins, key=Pod.place_in_line, reverse=True)):
@@ -53,6 +49,18 @@ def review_holds(ledger: Ledger, now: float, pace: Pace = iter) -> None:
     for node in pace(ledger.nodes_with_holds()):
         with ledger.lock:
             _limit_the_time(ledger, node, now)
+
+
+def _release_those_over_quota(ledger: Ledger, pace: Pace) -> None:
+    holders = filter(None, (ledger.waiting_pod(hold.pod) for hold in ledger.holds()))
+    for namespace in pace(sorted({pod.namespace for pod in holders})):
+        if has_room_for_all_holds(ledger, namespace):
+            continue
+        for each in pace(ledger.holds_in(namespace)):
+            with ledger.lock:
+                pod, hold = ledger.waiting_pod(each.pod), ledger.hold_of(each.pod, each.node)
+                if pod and hold and quota_refusal(ledger, pod):
+                    ledger.release(hold)
 
 
 def _hold_if_behind_a_pin(ledger: Ledger, pod: Pod, node: str, now: float) -> bool:
