@@ -2,7 +2,7 @@
 for the same and few nodes change between two calls."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import repeat
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -65,14 +65,12 @@ class NodeResults:
                 pass
             key = replace(new_pod(pod.demand, pod.strategy), priority=LAST_IN_LINE)
             results = _cached_for(self._cache, key)
-            is_complete = len(results) == len(ledger.directory.nodes)
+            own = self._before_holds(pod, nodes, now) | self._on_favouring_nodes(pod, now)
+            found = list(map((results | own if own else results).get, nodes))
             # A large pod takes seconds on 5,000 nodes, in which the probes must be answered.
-            for node in paced(() if is_complete else set(nodes).difference(results)):
-                if node in ledger.directory.nodes:
-                    results[node] = self._judge(key, node, now)
-            if own := self._before_holds(pod, nodes, now) | self._on_favouring_nodes(pod, now):
-                results = results | own
-            return list(map(results.get, nodes, repeat(UNKNOWN_NODE)))
+            for at in paced([at for at, result in enumerate(found) if result is None]):
+                found[at] = self._judge_and_keep(key, nodes[at], results, now)
+            return cast(list[NodeResult], found)
 
     def warm_cache(self, now: float) -> Iterator[None]:
         """Judge the nodes that have changed, one at each step, so that no filter call has to."""
@@ -81,8 +79,8 @@ class NodeResults:
             with self._ledger.lock:
                 node = self._unjudged.pop()
                 for key, results in self._cache.items():
-                    if node not in results and node in self._ledger.directory.nodes:
-                        results[node] = self._judge(key, node, now)
+                    if node not in results:
+                        self._judge_and_keep(key, node, results, now)
             yield
 
     def _before_holds(self, pod: Pod, nodes: Sequence[str], now: float) -> dict[str, NodeResult]:
@@ -130,6 +128,15 @@ class NodeResults:
                 self._last_place[node] = _last_place_on(state)
             for reranked in self._scarcity.update(node, state):
                 self._forget(reranked)
+
+    def _judge_and_keep(
+        self, key: Pod, node: str, results: dict[str, NodeResult], now: float
+    ) -> NodeResult:
+        """Only for nodes that exist, since no change would ever remove another name."""
+        if node not in self._ledger.directory.nodes:
+            return UNKNOWN_NODE
+        results[node] = self._judge(key, node, now)
+        return results[node]
 
     def _judge(self, pod: Pod, node: str, now: float) -> NodeResult:
         try:

@@ -1,6 +1,8 @@
 """The extender's decisions. No I/O; time is an argument."""
 
 from collections.abc import Sequence
+from itertools import compress, repeat
+from operator import eq
 from typing import NamedTuple
 
 from gpupin.model.allocate.booking import allocate_on
@@ -84,7 +86,7 @@ class Placement:
         chosen: list[str] = []
         untainted = 0
         for best in sorted(ranks):
-            for node in (n for n, result in zip(nodes, results, strict=True) if result == best):
+            for node in compress(nodes, map(eq, results, repeat(best))):
                 chosen.append(node)
                 untainted += not any(t.is_soft for t in self.ledger.directory.nodes[node].taints)
                 if untainted == self._shortlist_size:

@@ -1,6 +1,7 @@
 """Which of the nodes that fit is best."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpupin.model.allocate.assignment import Assignment
@@ -32,6 +33,8 @@ class Rank(NamedTuple):
 
 
 NO_PREFERENCE = Rank(False, 0, 0, False, False, False, 0, 0)
+# Most nodes rank alike. With one object between them, a pass over all is much quicker.
+_shared_rank = lru_cache(maxsize=1024)(Rank)
 
 
 def rank(
@@ -48,7 +51,7 @@ def rank(
         (d.in_outside_use or d.sick) and d.allocation.kubelet_can_pick for d in devices
     )
     chosen = assignment.requested_devices() if state.node.reservations else ()
-    return Rank(
+    return _shared_rank(
         borrows=bool(assignment.borrowed_from),
         own_devices=-sum(
             state.node.access(state.devices[u].device, pod) is Access.OWN for u in chosen

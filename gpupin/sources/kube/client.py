@@ -26,6 +26,7 @@ PAGE_SIZE = 250
 MAX_PAGE_BYTES = 16 * 2**20
 MAX_RETRY_AFTER_SECONDS = 60
 THROTTLED_ATTEMPTS = 3
+TOKEN_SECONDS = 5  # the library renews a token minutes before it expires
 CHUNK_BYTES = 64 * 1024
 MERGE_PATCH = "application/merge-patch+json"
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -191,8 +192,7 @@ class Kube:
             headers |= more_headers
             if body is not None:
                 headers["Content-Type"] = content_type
-            if token := self._configuration.auth_settings().get("BearerToken"):
-                headers["Authorization"] = token["value"]
+            headers |= self._authorization()
             try:
                 return self._pool.request(
                     method,
@@ -215,6 +215,14 @@ class Kube:
             raise _refusal(response, b"".join(self._chunks(response)))
         return response
 
+    def _authorization(self) -> Mapping[str, str]:
+        """The library reads its whole configuration anew each time that it is asked for this."""
+        if time.monotonic() > self._token_good_until:
+            token = self._configuration.auth_settings().get("BearerToken")
+            self._token_header = {"Authorization": token["value"]} if token else {}
+            self._token_good_until = time.monotonic() + TOKEN_SECONDS
+        return self._token_header
+
     def _decode(self, body: bytes | bytearray | msgspec.Raw, kind: type[Any]) -> Any:
         try:
             return decode(body, kind)
@@ -230,6 +238,7 @@ class Kube:
         connection = connect(self._kubeconfig, self._context, SERVICE_ACCOUNT)
         self._configuration, self._pool, self.namespace = connection
         self.host: str = self._configuration.host.rstrip("/")
+        self._token_good_until: float = float("-inf")
 
 
 def _refusal(response: urllib3.BaseHTTPResponse, body: bytes) -> ApiError:

@@ -14,6 +14,7 @@ from gpupin.sources.prometheus.dcgm_queries import (
     Metrics,
     Poll,
     age,
+    age_by_device,
     duration,
     each_of,
     fresh,
@@ -94,7 +95,7 @@ class Dcgm:
 def _readings(poll: Poll, metrics: Metrics, stale_seconds: float) -> Collection[Reading]:
     # Ages first: a scrape between the queries then makes a value newer than its date.
     asked_at = time.time()
-    ages = poll.per_device("max", each_of(map(age, metrics.signs_of_use)))
+    ages = poll.per_device("max", age_by_device(metrics.signs_of_use))
     used, percent, engine = metrics.signs_of_use
     # Leaving out stale series doubles a query's cost, and is seldom needed. The video engines'
     # series age with these.

@@ -104,6 +104,12 @@ def age(series: str) -> str:
     return f"(time() - timestamp({series}))"
 
 
+def age_by_device(selectors: Iterable[str]) -> str:
+    """Of each device's oldest series. Each step costs by the label, so the others go first."""
+    oldest = (f"min by ({DEVICE_LABELS}) (timestamp({each}))" for each in selectors)
+    return f"time() - ({each_of(oldest)})"
+
+
 def fresh(series: str, stale_seconds: float) -> str:
     return f"({series} unless {age(series)} >= {stale_seconds})"
 
