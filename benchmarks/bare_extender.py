@@ -1,7 +1,7 @@
-"""The ceiling for any extender that binds: one that knows nothing and decides nothing.
+"""The ceiling for any extender that keeps count of pods and binds them: one that decides nothing.
 
 It runs on gpupin's own server and API client, passes the first node that it is offered, and writes
-a Binding as large as gpupin's. It watches nothing, and never asks Prometheus.
+a Binding as large as gpupin's. It reads the pod watch and discards it, and never asks Prometheus.
 """
 
 import json
@@ -52,11 +52,14 @@ def build() -> Service:
     from prometheus_client import CollectorRegistry
 
     from gpupin.sources.kube.client import Kube
-    from gpupin.sources.objects.pods import pods_in
+    from gpupin.sources.kube.meta import NamespacedObject
+    from gpupin.sources.kube.watch import Table, Watch
+    from gpupin.sources.objects.pods import PODS, pods_in
     from gpupin.web import base_app, json_response, read_body
     from scheduler_ext.protocol import BindArgs, FilterArgs
 
     app, kube = base_app(__name__, CollectorRegistry(), lambda: None), Kube(sys.argv[2])
+    Watch(kube, Table(PODS, NamespacedObject, id, id, list)).start()
 
     @app.post("/filter")
     def filter() -> Response:

@@ -1,11 +1,12 @@
 """How fast pods are scheduled, by gpupin's scheduler and by the stock one in turn."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from benchmarks import bare_extender, fleet
-from benchmarks.figures import report
+from benchmarks.figures import cpu_seconds, report, spread
 from gpupin.model.cluster.selector_annotations import MODEL
 from gpupin.model.formats import keys, stored_assignment
 from gpupin.sources import dra
@@ -21,6 +22,8 @@ from sandbox.release import merged
 from sandbox.telemetry import exposition
 
 CATCH_UP_SECONDS = 3  # for a scheduler that was frozen
+LIVE, PAUSED, STOCK = "gpupin", "gpupin, with Prometheus paused", "the stock scheduler"
+CEILING = "the ceiling, an extender that decides nothing"
 
 
 class Race:
@@ -36,6 +39,7 @@ class Race:
             "default-scheduler": [sandbox.plane.processes["kube-scheduler"]],
             bare_extender.SCHEDULER_NAME: bare_extender.start(sandbox, stack),
         }
+        self.cpu_ms: dict[str, float] = {}  # for each pod of the last run, by process
 
     def rate(
         self, scheduler: str, count: int, make: Callable[[str], Json], *paused: Process
@@ -77,14 +81,26 @@ class Race:
                 fleet.create_all(sandbox, path, first)
                 self.namespace.create(last)
                 wait_for("the pods' claims", self._have_their_claims, 300)
-            started = time.monotonic()
+            started, before = time.monotonic(), self._cpu_seconds(scheduler)
             with fleet.frozen(*paused):
                 wait_for("the pods to be bound", lambda: len(times) == expected, 600)
+            spent = self._cpu_seconds(scheduler).items()
+            self.cpu_ms = {name: 1000 * (now - before[name]) / expected for name, now in spent}
             watch.stop()
             fleet.delete_all(sandbox, path)
         if lacking:
             raise RuntimeError(f"pod {lacking[0]} was bound with no assignment")
         return [at - started for at in times.values()]
+
+    def _cpu_seconds(self, scheduler: str) -> dict[str, float]:
+        plane, (own, *extenders) = self._sandbox.plane.processes, self._processes[scheduler]
+        groups = {
+            "kube-scheduler": [own],
+            "The extender": extenders,
+            "API server and etcd": [plane["kube-apiserver"], plane["etcd"]],
+            "Prometheus": [self._sandbox.prometheus.process],
+        }
+        return {name: sum(cpu_seconds(p.pid) for p in each) for name, each in groups.items()}
 
     def _wait_for_an_empty_ledger(self, scheduler: str) -> None:
         def is_empty() -> bool:
@@ -113,13 +129,19 @@ def run(runs: int, tiny: bool) -> None:
         machines = mixed_machines(nodes)
         race = prepare(sandbox, machines, stack)
         ours, stock = keys.SCHEDULER_NAME, "default-scheduler"
-        rates, rates_alone, ceilings, model_rates, waits = [], [], [], [], []
+        rates: dict[str, list[float]] = defaultdict(list)
+        cpu_ms: dict[str, list[dict[str, float]]] = defaultdict(list)
+        model_rates, waits = [], []
         for _ in range(runs):
-            rates.append([race.rate(name, pods, _any_gpu) for name in (ours, stock)])
-            # In a real cluster, the extender's polls do not take the scheduler's CPUs.
-            alone = race.rate(ours, pods, _any_gpu, sandbox.prometheus.process)
-            rates_alone.append([alone, rates[-1][1]])
-            ceilings.append([race.rate(bare_extender.SCHEDULER_NAME, pods, _any_gpu), rates[-1][1]])
+            for name, scheduler, paused in (
+                (LIVE, ours, []),
+                (STOCK, stock, []),
+                # In a real cluster, the extender's polls do not take the scheduler's CPUs.
+                (PAUSED, ours, [sandbox.prometheus.process]),
+                (CEILING, bare_extender.SCHEDULER_NAME, [sandbox.prometheus.process]),
+            ):
+                rates[name].append(race.rate(scheduler, pods, _any_gpu, *paused))
+                cpu_ms[name].append(race.cpu_ms)
             waits.append(
                 [
                     race.wait_behind(ours, backlog, _five_l4s),
@@ -129,14 +151,19 @@ def run(runs: int, tiny: bool) -> None:
             by_selector = race.rate(ours, choosy, _one_l4)
             with race.with_dra():
                 model_rates.append([by_selector, race.rate(stock, choosy, _one_l4_by_claim)])
+    for name in (LIVE, PAUSED, CEILING):
+        report(f"Pods scheduled, {nodes:,} nodes: {name}", rates[name], rates[STOCK], "/s")
     for name, pairs, unit in (
-        (f"Pods scheduled with assignments, {nodes:,} nodes", rates, "/s"),
-        ("The same, with Prometheus paused", rates_alone, "/s"),
-        ("The ceiling: an extender that binds, and decides nothing", ceilings, "/s"),
         ("Pods that choose a model, against DRA claims", model_rates, "/s"),
         (f"Wait of a pod behind {backlog:,} that do not fit", waits, " s"),
     ):
         report(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], unit)
+    for process in cpu_ms[LIVE][0]:
+        cells = (
+            spread([each[process] for each in cpu_ms[name]], " ms")
+            for name in (LIVE, CEILING, STOCK)
+        )
+        print(f"| CPU per pod of gpupin, the ceiling and stock: {process} | {' | '.join(cells)} |")
 
 
 def mixed_machines(count: int) -> list[Machine]:
