@@ -63,6 +63,8 @@ class Kube:
 
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._kubeconfig, self._context = kubeconfig, context
+        self._token_header: Mapping[str, str] = {}
+        self._token_good_until: float = 0
         self._load_credentials()
 
     def get(
@@ -238,7 +240,7 @@ class Kube:
         connection = connect(self._kubeconfig, self._context, SERVICE_ACCOUNT)
         self._configuration, self._pool, self.namespace = connection
         self.host: str = self._configuration.host.rstrip("/")
-        self._token_good_until: float = float("-inf")
+        self._token_good_until = 0
 
 
 def _refusal(response: urllib3.BaseHTTPResponse, body: bytes) -> ApiError:
