@@ -16,7 +16,7 @@ from gpupin_cli.verify import CheckName, devices, load
 from gpupin_cli.verify.probes import Probes
 from gpupin_cli.verify.results import Ended, Result, Verdict
 from gpupin_cli.verify.site import Site, choose_site
-from gpupin_cli.verify.workspace import Workspace
+from gpupin_cli.verify.workspace import Workspace, wait
 
 COLOURS = {Verdict.PASSED: "green", Verdict.SKIPPED: "yellow", Verdict.FAILED: "red"}
 
@@ -64,6 +64,8 @@ class Verification:
             self.site, self._workspace, self._flags["timeout_seconds"], lambda: self._look(node)
         )
         _say("")
+        if not wait(self._workspace.has_only_current_webhooks, probes.timeout):
+            _say("An old replica of the webhook still runs, so these may test its settings.")
         with self._workspace.opened():
             for name in self._obstacles:
                 for result in self._results_of(name, probes):

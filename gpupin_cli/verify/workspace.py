@@ -9,6 +9,7 @@ from typing import TypeVar
 from gpupin.errors import ApiError, GpupinError
 from gpupin.model.formats import keys
 from gpupin.sources.kube.client import Json, Kube
+from gpupin.sources.objects.pods import pods_in
 from gpupin_cli import output
 
 T = TypeVar("T")
@@ -35,11 +36,25 @@ class Workspace:
     def __init__(self, kube: Kube, install_namespace: str) -> None:
         self.kube, self._install_namespace = kube, install_namespace
         self.name = f"gpupin-verify-{secrets.token_hex(3)}"  # of its PriorityClass too
-        path = f"/apis/apps/v1/namespaces/{install_namespace}/deployments/gpupin-webhook"
-        spec = kube.get(path)["spec"]["template"]["spec"]
+        self._webhook = f"/apis/apps/v1/namespaces/{install_namespace}/deployments/gpupin-webhook"
+        spec = kube.get(self._webhook)["spec"]["template"]["spec"]
         webhook = next(each for each in spec["containers"] if each["name"] == "webhook")
         self.image: Json = {key: webhook[key] for key in ("image", "imagePullPolicy")}
         self.pull_secrets: list[Json] = spec.get("imagePullSecrets") or []
+
+    def has_only_current_webhooks(self) -> bool:
+        """`helm upgrade --wait` returns while old replicas still answer, by their old settings."""
+        deployment = self.kube.get(self._webhook)
+        labels = deployment["spec"]["selector"]["matchLabels"].items()
+        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels)}
+        pods = self.kube.items(pods_in(self._install_namespace), query)
+        running = [pod for pod in pods if pod["status"].get("phase") == "Running"]
+        status = deployment["status"]
+        return (
+            status.get("observedGeneration") == deployment["metadata"]["generation"]
+            and status.get("updatedReplicas") == status.get("replicas")
+            and not any("deletionTimestamp" in pod["metadata"] for pod in running)
+        )
 
     @contextmanager
     def opened(self) -> Iterator[None]:

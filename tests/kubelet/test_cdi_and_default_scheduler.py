@@ -43,5 +43,8 @@ def test_in_a_burst_each_container_gets_the_devices_that_it_was_assigned(team):
     run_a_burst(team)
 
 
-def test_verify_passes_with_cdi(cluster):
+def test_verify_passes_with_cdi_and_names_the_injection_that_does_not_fit(cluster):
     assert "passed   pin" in cluster.gpupin("verify", "--check=pin", "--check=selector")
+    cluster.node.helm_install(VALUES | WITH_CDI | {"injection": "env"})
+    result = cluster.node.gpupin("verify", "--check=pin")
+    assert (result.returncode, "The chart's injection" in result.stderr) == (1, True)
