@@ -99,7 +99,7 @@ class NodeResults:
 
     def _on_favouring_nodes(self, pod: Pod, now: float) -> dict[str, NodeResult]:
         directory = self._ledger.directory
-        nodes = [node for node in directory.reserved_nodes.values() if node.may_favour(pod)]
+        nodes = directory.nodes_that_may_favour(pod)
         if not nodes or pod.runs_at_most is not None:
             return {node.name: self._judge(pod, node.name, now) for node in nodes}
         owner = pod.namespace if any(node.has_owner(pod.namespace) for node in nodes) else ""

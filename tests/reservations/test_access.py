@@ -58,6 +58,16 @@ def test_borrowing_takes_consent_on_both_sides(lend, label, annotation, borrows)
     assert passes(world, gpus=1, namespace="other") == []
 
 
+def test_a_pod_that_is_refused_decides_nothing_for_the_next_of_its_namespace():
+    world = Campus()
+    world.reserve(nodes=["n"], start=HOUR)
+    assert passes(world, gpus=1) == []
+    assert passes(world, gpus=1, activeDeadlineSeconds=60) == ["n"]
+    world.reserve(nodes=["n"], lend=True)
+    assert passes(world, gpus=1) == []
+    assert passes(world, gpus=1, annotations=BORROWS) == ["n"]
+
+
 def test_nobody_borrows_with_preemption_off():
     world = Campus(preemption=False)
     world.reserve(nodes=["n"], lend=True)

@@ -29,6 +29,7 @@ class Directory:
     ) -> None:
         self.reservations = Reservations(may_lend=may_lend)
         self.reserved_nodes: dict[str, Node] = {}  # those with a reservation of either kind
+        self._favouring: dict[tuple[str, bool | None, bool], list[Node]] = {}
         self.nodes: dict[str, Node] = {}
         self.slices: dict[str, ResourceSlice] = {}
         self.taint_rules: dict[str, TaintRule] = {}
@@ -75,6 +76,16 @@ class Directory:
         """The namespaces for which a GPUReservation is in force."""
         reservations = (r for node in list(self.reserved_nodes.values()) for r in node.reservations)
         return {namespace for each in reservations for namespace in each.namespaces}
+
+    def nodes_that_may_favour(self, pod: Pod) -> list[Node]:
+        """Remembered by all that `Node.may_favour` reads of a pod. Do not change the list."""
+        if not self.reserved_nodes:
+            return []
+        if (
+            key := (pod.namespace, pod.may_borrow, pod.runs_at_most is None)
+        ) not in self._favouring:
+            self._favouring[key] = [n for n in self.reserved_nodes.values() if n.may_favour(pod)]
+        return self._favouring[key]
 
     def nodes_reserved_for(self, namespace: str) -> set[str]:
         """By GPUReservations."""
@@ -144,9 +155,11 @@ class Directory:
             new = replace(new, reservations=reservations)
         if new == old:
             return
-        self.reserved_nodes.pop(name, None)
+        was_reserved = self.reserved_nodes.pop(name, None)
         if new and (new.reservations or new.reserved):
             self.reserved_nodes[name] = new
+        if was_reserved or name in self.reserved_nodes:
+            self._favouring.clear()
         if old:
             for uuid in old.devices:
                 if others := tuple(node for node in self._nodes_with.pop(uuid) if node != name):
