@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import gevent
 import msgspec
 from flask import Flask, Response, request
 from prometheus_client import CollectorRegistry
@@ -57,7 +58,7 @@ def create_app(state: DashboardState, access: Access) -> Flask:
 
         def body() -> bytes:
             text = msgspec.json.encode(make())
-            return gzip.compress(text, compresslevel=1) if wants_gzip else text
+            return _compressed(text) if wants_gzip else text
 
         is_personal = seen_by and (seen_by.note() or (seen_by.name and not seen_by.sees_all))
         key = request.path, wants_gzip, bool(seen_by and seen_by.sees_all)
@@ -163,3 +164,9 @@ def create_app(state: DashboardState, access: Access) -> Flask:
         return response
 
     return app
+
+
+def _compressed(text: bytes) -> bytes:
+    """On a real thread, since a large report would hold up every other reader meanwhile."""
+    data: bytes = gevent.get_hub().threadpool.apply(gzip.compress, (text,), {"compresslevel": 1})
+    return data
