@@ -10,12 +10,12 @@ from gpupin.errors import ApiError, GpupinError
 from gpupin.model.cluster.pods import Pod
 from gpupin.model.state.ledger import Ledger
 from gpupin.sources.kube.client import Json
+from gpupin.sources.objects.evictions import eviction_of, path_of
 from gpupin.text import printable, some_of
 from gpupin_cli import output
 from gpupin_cli.named_devices import Target
 from gpupin_cli.options import Flags
 from gpupin_cli.snapshot import Snapshot
-from scheduler_ext.evict.evictions import path_of
 
 POLL_SECONDS = 1
 REFUSED_BY_A_BUDGET = 429
@@ -140,15 +140,9 @@ class Drain:
 
     def _try_to_evict(self, pod: Pod) -> str | None:
         """Gives a disruption budget's refusal."""
-        options = {
-            "preconditions": {"uid": pod.uid},
-            "gracePeriodSeconds": self._flags["grace_period"],
-        }
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": options}
         try:
-            self._kube.create(
-                f"{path_of(pod)}/eviction", eviction | {"metadata": {"name": pod.name}}
-            )
+            eviction = eviction_of(pod, self._flags["grace_period"])
+            self._kube.create(f"{path_of(pod)}/eviction", eviction)
         except ApiError as error:
             if error.status == REFUSED_BY_A_BUDGET:
                 return str(error)

@@ -17,10 +17,11 @@ from gpupin.model.waiting.victims import Budget, Victims
 from gpupin.sources.kube.client import Json, Kube
 from gpupin.sources.objects import scheduler_filters as filters
 from gpupin.sources.objects.budgets import disruption_budgets
+from gpupin.sources.objects.evictions import path_of
 from gpupin.sources.objects.nodes import NODES, WireNode
 from gpupin.sources.objects.pods import PODS, UNFINISHED, WirePod, size_of
 from gpupin.sources.tables import to_model
-from scheduler_ext.evict.evictions import REFUSED_BY_A_BUDGET, TIMEOUT_SECONDS, evict, path_of
+from scheduler_ext.evict.evictions import REFUSED_BY_A_BUDGET, TIMEOUT_SECONDS, evict
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats.plans import EvictionReason
 from gpupin.model.state.ledger import Ledger
 from gpupin.model.waiting.eviction_reasons import Victim
-from gpupin.sources.kube.client import Json, Kube
-from gpupin.sources.objects.pods import pods_in
+from gpupin.sources.kube.client import Kube
+from gpupin.sources.objects.evictions import delete_options, eviction_of, path_of
 from gpupin.sources.objects.reservations import RESERVATIONS, WireReservation
 from scheduler_ext.bind.catch_up import CatchUp
 from scheduler_ext.bind.term import TERM_ANNOTATION
@@ -23,12 +23,7 @@ STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 def evict(kube: Kube, victim: Victim, term: int | None, *, dry_run: bool = False) -> None:
     """The API server checks the pod's disruption budget, and gives it its grace period."""
     annotations = {TERM_ANNOTATION: str(term)} if term else {}
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": victim.name, "annotations": annotations},
-        "deleteOptions": _delete_options(victim),
-    }
+    eviction = eviction_of(victim, _grace_seconds(victim), annotations)
     query = {"dryRun": "All"} if dry_run else None
     kube.create(f"{path_of(victim)}/eviction", eviction, query, TIMEOUT_SECONDS)
 
@@ -52,7 +47,9 @@ def end(kube: Kube, catch_up: CatchUp, victim: Victim, term: int | None) -> None
         }
         patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
         kube.patch(f"{path_of(victim)}/status", patch, STRATEGIC_MERGE)
-        kube.delete(path_of(victim), _delete_options(victim), TIMEOUT_SECONDS)
+        kube.delete(
+            path_of(victim), delete_options(victim, _grace_seconds(victim)), TIMEOUT_SECONDS
+        )
 
 
 def require_current_reservations(kube: Kube, ledger: Ledger, pod: Pod, node: str) -> None:
@@ -66,13 +63,5 @@ def require_current_reservations(kube: Kube, ledger: Ledger, pod: Pod, node: str
                 raise GpupinError(f"reservation {ours.name} has just changed")
 
 
-def _delete_options(victim: Victim) -> Json:
-    # With the UID, a new pod under the same name is not ended in this one's place.
-    options: Json = {"preconditions": {"uid": victim.uid}}
-    if victim.reason is not EvictionReason.PRIORITY:
-        options["gracePeriodSeconds"] = victim.grace_seconds
-    return options
-
-
-def path_of(pod: Pod) -> str:
-    return f"{pods_in(pod.namespace)}/{pod.name}"
+def _grace_seconds(victim: Victim) -> int | None:
+    return None if victim.reason is EvictionReason.PRIORITY else victim.grace_seconds
