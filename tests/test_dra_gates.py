@@ -18,10 +18,7 @@ from tests.builders import gpus
 from tests.e2e.accounts import try_as
 from tests.e2e.cluster import Cluster, burst
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not HAS_DRA, reason="resource.k8s.io/v1 came with Kubernetes 1.34"),
-]
+pytestmark = pytest.mark.skipif(not HAS_DRA, reason="resource.k8s.io/v1 came with Kubernetes 1.34")
 
 NODE = gpus("dra", 8, uses_dra=True)
 GATES = ("DRAExtendedResource", "DRADeviceTaints", "DRAConsumableCapacity")

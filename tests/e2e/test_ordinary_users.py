@@ -9,8 +9,6 @@ from sandbox.processes import wait_for
 from tests.builders import GPU
 from tests.e2e.cluster import A, B
 
-pytestmark = pytest.mark.slow
-
 PROXY = "/api/v1/namespaces/gpupin/services/{}/proxy"
 
 

@@ -21,8 +21,6 @@ from tests.e2e.relays import (
     status_of,
 )
 
-pytestmark = pytest.mark.slow
-
 
 def test_pins_and_ordinary_pods_share_a_node_each_on_a_device_of_its_own(cluster, team):
     machine = add_node(cluster, relay=True)

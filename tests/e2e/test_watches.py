@@ -19,8 +19,6 @@ from sandbox.processes import wait_for
 from tests.e2e.cluster import A, B
 from tests.e2e.wire import FaultyWire
 
-pytestmark = pytest.mark.slow
-
 # Go takes the year 0, and Python does not.
 UNREADABLE = {"conditions": [{"type": "Odd", "lastTransitionTime": "0000-01-02T00:00:00Z"}]}
 
