@@ -17,7 +17,7 @@ from statistics import median
 from benchmarks import fleet
 from benchmarks.figures import memory_mb, percentile, report, spread
 from certs.files import write_mutual_tls
-from gpupin.sources.feed import DEVICES_AT_FULL_RATE
+from gpupin.sources.prometheus.dcgm import DEVICES_AT_FULL_RATE
 from sandbox.pods import pod
 from sandbox.processes import Process, fetch, free_port, wait_for
 

@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 EXPIRE_HOLDS_SECONDS = 0.25
 BEHIND_SECONDS = 10
-DEVICES_AT_FULL_RATE = 2500
 MIN_POLLS_UNTIL_STALE = 6  # one in 15 s, by default
 NO_PROMETHEUS = "no Prometheus is set; pass --prometheus-url"
 NOT_ASKED = "Prometheus has not answered yet"
@@ -101,12 +100,10 @@ class Feed:
         repeat(lambda: self.ledger.release_expired_holds(time.time()), EXPIRE_HOLDS_SECONDS)
 
     def refresh_seconds(self) -> float:
-        """The pause between two polls. A poll costs Prometheus by the device, so a large cluster's
-        pause is longer, up to the time in which dcgm-exporter is usually scraped once."""
-        devices = self.telemetry.dcgm.devices if self.telemetry.dcgm else 0
+        """The pause between two polls. At most the time in which dcgm-exporter is scraped once."""
+        dcgm, usual = self.telemetry.dcgm, self._refresh_seconds
         longest = self.ledger.settings.stale_seconds / MIN_POLLS_UNTIL_STALE
-        stretched = min(self._refresh_seconds * devices / DEVICES_AT_FULL_RATE, longest)
-        return max(self._refresh_seconds, stretched)
+        return dcgm.pause(usual, longest) if dcgm else usual
 
     def loading(self) -> str | None:
         """Why the ledger is not complete yet. The first poll counts, so that a restart does not

@@ -28,6 +28,7 @@ from gpupin.sources.prometheus.lowest_memory import LowestMemory
 from gpupin.sources.prometheus.series import ALL_LABELS, DEVICE_LABELS
 
 STEPS_PER_LAG = 20  # when a device turned busy is then known to about 2 s, at the default lag
+DEVICES_AT_FULL_RATE = 2500
 
 
 class Dcgm:
@@ -37,6 +38,10 @@ class Dcgm:
         self.prometheus = Prometheus(url, settings)
         self.metrics = Metrics(settings, *label_matchers(settings))
         self._health, self._lowest = ExportedHealth(self.metrics), LowestMemory()
+
+    def pause(self, usual: float, longest: float) -> float:
+        """Between queries. They cost Prometheus by the device, so a large cluster waits longer."""
+        return max(usual, min(usual * self.devices / DEVICES_AT_FULL_RATE, longest))
 
     def readings(self, stale_seconds: float) -> Iterator[Reading]:
         """One reading per device, whatever the number of its series. They come part by part, so

@@ -31,8 +31,12 @@ class WasteReader:
                 time.sleep(0.05)
             self.refresh()
 
-        # A long average moves slowly, and costs Prometheus more than a reading does.
-        repeat(refresh_when_loaded, max(refresh_seconds, self.settings.idle_seconds / 20))
+        def pause() -> float:
+            """A long average moves slowly, and costs Prometheus more than a reading does."""
+            usual = max(refresh_seconds, self.settings.idle_seconds / 20)
+            return self._dcgm.pause(usual, self.settings.idle_seconds / 5) if self._dcgm else usual
+
+        repeat(refresh_when_loaded, pause)
 
     def refresh(self) -> None:
         """Only a device that has turned idle or busy since the last time is looked up."""
