@@ -1,7 +1,7 @@
 """The ceiling for any extender that keeps count of pods and binds them: one that decides nothing.
 
 It runs on gpupin's own server and API client, passes the first node that it is offered, and writes
-a Binding as large as gpupin's. It reads the pod watch and discards it, and never asks Prometheus.
+a Binding as large as gpupin's. It reads the pod watch and Prometheus' readings, and discards both.
 """
 
 import json
@@ -35,9 +35,10 @@ def start(sandbox: "Sandbox", stack: ExitStack) -> list["Process"]:
     configuration["leaderElection"] = {"leaderElect": False}
     configuration["profiles"][0]["schedulerName"] = SCHEDULER_NAME
     (plane.directory / "bare.json").write_text(json.dumps(configuration))
+    sources = (plane.kubeconfig, sandbox.prometheus.url)
     commands = {
         "scheduler": [plane.programs / "kube-scheduler", "--config=bare.json", "--secure-port=0"],
-        "extender": [sys.executable, "-m", __name__, address, plane.kubeconfig],
+        "extender": [sys.executable, "-m", __name__, address, *sources],
     }
     processes = []
     for name, command in commands.items():
@@ -51,15 +52,21 @@ def build() -> Service:
     from flask import Response
     from prometheus_client import CollectorRegistry
 
+    from gpupin.background import repeat
+    from gpupin.settings import LedgerSettings, PrometheusSettings
+    from gpupin.sources.feed import MIN_POLLS_UNTIL_STALE
     from gpupin.sources.kube.client import Kube
     from gpupin.sources.kube.meta import NamespacedObject
     from gpupin.sources.kube.watch import Table, Watch
     from gpupin.sources.objects.pods import PODS, pods_in
+    from gpupin.sources.prometheus.dcgm import Dcgm
     from gpupin.web import base_app, json_response, read_body
     from scheduler_ext.protocol import BindArgs, FilterArgs
 
     app, kube = base_app(__name__, CollectorRegistry(), lambda: None), Kube(sys.argv[2])
     Watch(kube, Table(PODS, NamespacedObject, id, id, list)).start()
+    dcgm, stale = Dcgm(sys.argv[3], PrometheusSettings()), LedgerSettings().stale_seconds
+    repeat(lambda: list(dcgm.readings(stale)), stale / MIN_POLLS_UNTIL_STALE)
 
     @app.post("/filter")
     def filter() -> Response:

@@ -33,7 +33,7 @@ def slowest_reader(port: int, *, signed_in: bool) -> float:
 def run(runs: int, tiny: bool) -> None:
     nodes, waiting, namespaces = (5, 10, 60) if tiny else (1000, 1200, 2000)
     for what, options in (
-        (f"{nodes:,} nodes and {waiting:,} waiting pods", ()),
+        (f"The last of {READERS} readers, at {nodes:,} nodes with {waiting:,} waiting pods", ()),
         (f"The same, signed in, with {namespaces:,} namespaces", (f"--namespaces={namespaces}",)),
     ):
         seconds = []
@@ -43,6 +43,4 @@ def run(runs: int, tiny: bool) -> None:
                 rig = Rig(stack, nodes, "--relays", *queue, *options)
                 _, port = rig.serve("http", "dashboard", f"--prometheus-url={rig.url}")
                 seconds.append(slowest_reader(port, signed_in=bool(options)))
-        print(
-            f"| The last of {READERS} readers of the page: {what} | {spread(seconds, ' s')} | | |"
-        )
+        print(f"| {what} | {spread(seconds, ' s')} | | |")

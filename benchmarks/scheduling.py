@@ -22,8 +22,8 @@ from sandbox.release import merged
 from sandbox.telemetry import exposition
 
 CATCH_UP_SECONDS = 3  # for a scheduler that was frozen
-LIVE, PAUSED, STOCK = "gpupin", "gpupin, with Prometheus paused", "the stock scheduler"
-CEILING = "the ceiling, an extender that decides nothing"
+OURS, CEILING, STOCK = "gpupin", "the ceiling", "the stock scheduler"
+PAUSED = ", with Prometheus paused"
 
 
 class Race:
@@ -133,12 +133,14 @@ def run(runs: int, tiny: bool) -> None:
         cpu_ms: dict[str, list[dict[str, float]]] = defaultdict(list)
         model_rates, waits = [], []
         for _ in range(runs):
+            prometheus, bare = [sandbox.prometheus.process], bare_extender.SCHEDULER_NAME
             for name, scheduler, paused in (
-                (LIVE, ours, []),
+                (OURS, ours, []),
+                (CEILING, bare, []),
                 (STOCK, stock, []),
                 # In a real cluster, the extender's polls do not take the scheduler's CPUs.
-                (PAUSED, ours, [sandbox.prometheus.process]),
-                (CEILING, bare_extender.SCHEDULER_NAME, [sandbox.prometheus.process]),
+                (OURS + PAUSED, ours, prometheus),
+                (CEILING + PAUSED, bare, prometheus),
             ):
                 rates[name].append(race.rate(scheduler, pods, _any_gpu, *paused))
                 cpu_ms[name].append(race.cpu_ms)
@@ -151,17 +153,17 @@ def run(runs: int, tiny: bool) -> None:
             by_selector = race.rate(ours, choosy, _one_l4)
             with race.with_dra():
                 model_rates.append([by_selector, race.rate(stock, choosy, _one_l4_by_claim)])
-    for name in (LIVE, PAUSED, CEILING):
+    for name in (OURS, CEILING, OURS + PAUSED, CEILING + PAUSED):
         report(f"Pods scheduled, {nodes:,} nodes: {name}", rates[name], rates[STOCK], "/s")
     for name, pairs, unit in (
         ("Pods that choose a model, against DRA claims", model_rates, "/s"),
         (f"Wait of a pod behind {backlog:,} that do not fit", waits, " s"),
     ):
         report(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], unit)
-    for process in cpu_ms[LIVE][0]:
+    for process in cpu_ms[OURS][0]:
         cells = (
             spread([each[process] for each in cpu_ms[name]], " ms")
-            for name in (LIVE, CEILING, STOCK)
+            for name in (OURS, CEILING, STOCK)
         )
         print(f"| CPU per pod of gpupin, the ceiling and stock: {process} | {' | '.join(cells)} |")
 

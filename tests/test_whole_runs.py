@@ -137,7 +137,7 @@ def test_the_benchmarks_run_at_a_tiny_size(tmp_path, scratch):
         cwd=ROOT,
         env=os.environ | {"TMPDIR": str(scratch)},
     )
-    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 32
+    assert len(re.findall(r"^\| .* to [\d.,]+\) \|", output, re.MULTILINE)) == 37
     assert "| gpupin: a pin | 2 | 2 | 0 | 0 |" in output
     assert "devices booked twice: 0" in output
     assert "MostAllocated" in (tmp_path / "chart.svg").read_text()
