@@ -33,10 +33,11 @@ class StoredAssignment(Struct, frozen=True, kw_only=True, gc=False):
 
     def devices(self, *, binding_only: bool = False) -> Counter[str]:
         """How many replicas of each device the pod is to hold."""
+        counted = [each for each in self.containers if each.binding or not binding_only]
+        if len(counted) == 1:  # as for most pods, and this is asked for each state of their node
+            return Counter(counted[0].devices)
         return effective_request(
-            (Role.INIT if each.init else Role.APP, Counter(each.devices))
-            for each in self.containers
-            if each.binding or not binding_only
+            (Role.INIT if each.init else Role.APP, Counter(each.devices)) for each in counted
         )
 
     def encode(self) -> str:
