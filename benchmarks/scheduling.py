@@ -134,9 +134,10 @@ def run(runs: int, tiny: bool) -> None:
         model_rates, waits = [], []
         for _ in range(runs):
             prometheus, bare = [sandbox.prometheus.process], bare_extender.SCHEDULER_NAME
+            # The machine's speed drifts, so gpupin runs right before and after the baseline.
             for name, scheduler, paused in (
-                (OURS, ours, []),
                 (CEILING, bare, []),
+                (OURS, ours, []),
                 (STOCK, stock, []),
                 # In a real cluster, the extender's polls do not take the scheduler's CPUs.
                 (OURS + PAUSED, ours, prometheus),
