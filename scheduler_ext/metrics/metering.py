@@ -12,7 +12,7 @@ from gpupin.model.cluster.pods import Pod
 from gpupin.model.formats.period import HOUR
 from gpupin.model.reports.jobs import job_rows
 from gpupin.model.reports.view import View
-from gpupin.model.usage.charges import Charge, charges, reservation_use, whole_gpus
+from gpupin.model.usage.billing import BillItem, bill_for, reservation_use, whole_gpus
 from gpupin.settings import IdleSettings
 from gpupin.skipped import skipping
 from gpupin.sources.feed import Feed
@@ -37,14 +37,14 @@ def start_metering(feed: Feed, idle: IdleSettings, refresh_seconds: float) -> Me
 
 
 def families(view: View) -> Iterator[GaugeMetricFamily]:
-    gpus, found = 0, list[Charge]()
+    gpus, found = 0, list[BillItem]()
     on_idle_devices: dict[str, Pod] = {}
     reserved: dict[tuple[str, str], float] = defaultdict(float)
     for name in paced(view.ledger.node_names()):
         with skipping("nodes", name):
             if state := view.ledger.state(name):
                 gpus += whole_gpus(state)
-                here = list(charges(state, view.readings(name)))
+                here = list(bill_for(state, view.readings(name)))
                 found += here
                 for reservation, use, amount in reservation_use(state, here):
                     reserved[reservation, use] += amount
@@ -70,17 +70,17 @@ def families(view: View) -> Iterator[GaugeMetricFamily]:
     yield from _of_idle_jobs(view, on_idle_devices.values())
 
 
-def _by_device(name: str, text: str, values: Iterable[tuple[Charge, float]]) -> GaugeMetricFamily:
+def _by_device(name: str, text: str, values: Iterable[tuple[BillItem, float]]) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, text)
-    samples = (Sample(name, _labels(charge), round(value, 6)) for charge, value in values)
+    samples = (Sample(name, _labels(item), round(value, 6)) for item, value in values)
     family.samples = cast(list[Sample], samples)  # made while they are sent: there can be 40,000
     return family
 
 
-def _labels(charge: Charge) -> dict[str, str]:
-    owner = {"namespace": charge.namespace} if charge.namespace else {"foreign": "true"}
-    owner |= {"user": charge.user} if charge.user else {}
-    return {"uuid": charge.uuid or "", "node": charge.node, "model": charge.model or "", **owner}
+def _labels(item: BillItem) -> dict[str, str]:
+    owner = {"namespace": item.namespace} if item.namespace else {"foreign": "true"}
+    owner |= {"user": item.user} if item.user else {}
+    return {"uuid": item.uuid or "", "node": item.node, "model": item.model or "", **owner}
 
 
 def _of_idle_jobs(view: View, pods: Iterable[Pod]) -> Iterator[GaugeMetricFamily]:

@@ -81,9 +81,8 @@ class Directory:
         """Remembered by all that `Node.may_favour` reads of a pod. Do not change the list."""
         if not self.reserved_nodes:
             return []
-        if (
-            key := (pod.namespace, pod.may_borrow, pod.runs_at_most is None)
-        ) not in self._favouring:
+        key = pod.namespace, pod.may_borrow, pod.runs_at_most is None
+        if key not in self._favouring:
             self._favouring[key] = [n for n in self.reserved_nodes.values() if n.may_favour(pod)]
         return self._favouring[key]
 

@@ -14,10 +14,10 @@ from gpupin.model.formats.period import HOUR
 from gpupin.model.formats.plans import EvictionReason
 from gpupin.model.reports.reservations import standing_of
 from gpupin.model.reports.view import Row, View
-from gpupin.model.usage.charges import shares_of
+from gpupin.model.usage.billing import shares_of
 from gpupin.model.usage.waste import is_idle
 
-Shares = dict[Device, float]  # what a pod is charged for each of its devices, in whole GPUs
+Shares = dict[Device, float]  # what a pod is billed for each of its devices, in whole GPUs
 
 
 class JobRow(Row):

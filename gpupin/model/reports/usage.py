@@ -10,7 +10,7 @@ from gpupin.errors import GpupinError
 from gpupin.model.cluster.card_models import is_model
 from gpupin.model.formats.period import duration, timestamp
 from gpupin.model.reports.view import Row
-from gpupin.model.usage.charges import Use
+from gpupin.model.usage.billing import Use
 from gpupin.text import quoted
 
 DIGITS = 4  # of an hour, so a third of a second

@@ -1,1 +1,1 @@
-"""Who is charged for which GPU, and what is wasted."""
+"""Who is billed for which GPU, and what is wasted."""

@@ -15,7 +15,6 @@ from gpupin.sources.prometheus.dcgm_queries import (
     Poll,
     age,
     age_by_device,
-    duration,
     each_of,
     fresh,
     is_busy,
@@ -23,6 +22,7 @@ from gpupin.sources.prometheus.dcgm_queries import (
     mean_memory_percent,
     mean_percent,
     percent_used,
+    promql_duration,
 )
 from gpupin.sources.prometheus.lowest_memory import LowestMemory
 from gpupin.sources.prometheus.series import ALL_LABELS, DEVICE_LABELS
@@ -74,7 +74,7 @@ class Dcgm:
 
     def averages(self, seconds: float) -> Iterator[tuple[str, Average]]:
         """Use over the last `seconds`, for the devices that Prometheus has known that long."""
-        poll, window = Poll(self.prometheus), duration(seconds)
+        poll, window = Poll(self.prometheus), promql_duration(seconds)
         for metrics in poll.parts_of(self.metrics):
             memory = poll.per_device("max", mean_memory_percent(metrics, seconds))
             use = mean_percent(metrics, seconds)
@@ -85,7 +85,7 @@ class Dcgm:
     def busy_since(self, settings: LedgerSettings) -> dict[str, float]:
         """When devices turned busy, for those that are busy now and were idle within two lags."""
         poll, step = Poll(self.prometheus), settings.max_lag_seconds / STEPS_PER_LAG
-        window = f"{duration(2 * settings.max_lag_seconds)}:{duration(step)}"
+        window = f"{promql_duration(2 * settings.max_lag_seconds)}:{promql_duration(step)}"
         times: dict[str, float] = {}
         for metrics in poll.parts_of(self.metrics):
             busy, known = is_busy(metrics, settings), " or ".join(metrics.signs_of_use)

@@ -7,7 +7,7 @@ from gpupin.model.cluster.health import HARDWARE_XIDS
 from gpupin.model.cluster.readings import Reading
 from gpupin.model.cluster.xid_history import RECENT_SECONDS, last_onsets, xids_at
 from gpupin.model.formats.signals import NO_SIGNALS, Signals
-from gpupin.sources.prometheus.dcgm_queries import Metrics, Poll, age, duration
+from gpupin.sources.prometheus.dcgm_queries import Metrics, Poll, age, promql_duration
 from gpupin.sources.prometheus.series import ALL_LABELS, Samples, Series
 
 XID = "DCGM_FI_DEV_XID_ERRORS"
@@ -102,5 +102,5 @@ class ExportedHealth:
         sets = [self._metrics.where(f'{label}=~"{either}"') for label in ("UUID", "uuid")]
         codes = " or ".join(f"{each.selector(XID)} < {BLANK}" for each in sets)
         others = " or ".join(f"0 * {series}" for each in sets for series in each.signs_of_use)
-        window = f"{duration(LOOK_BACK_SECONDS)}:{duration(STEP_SECONDS)}"
+        window = f"{promql_duration(LOOK_BACK_SECONDS)}:{promql_duration(STEP_SECONDS)}"
         return f"max by (UUID, uuid) ({codes} or {others})[{window}]"

@@ -150,10 +150,10 @@ def mean_memory_percent(metrics: Metrics, seconds: float) -> str:
 
 
 def _mean(series: str, seconds: float) -> str:
-    return f"avg_over_time({series}[{duration(seconds)}])"
+    return f"avg_over_time({series}[{promql_duration(seconds)}])"
 
 
-def duration(seconds: float) -> str:
+def promql_duration(seconds: float) -> str:
     return f"{math.ceil(seconds * 1000)}ms"
 
 

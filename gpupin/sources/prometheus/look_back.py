@@ -11,10 +11,10 @@ from gpupin.sources.prometheus.dcgm import Dcgm
 from gpupin.sources.prometheus.dcgm_queries import (
     Metrics,
     Poll,
-    duration,
     is_busy,
     mean_memory_percent,
     mean_percent,
+    promql_duration,
 )
 from gpupin.sources.prometheus.series import DEVICE_LABELS
 from gpupin.sources.prometheus.usage import HELD
@@ -88,7 +88,7 @@ class LookBack:
     ) -> dict[str, float]:
         """The first (`min`) or last (`max`) time at which each device is in the result."""
         per_device = f"max by ({DEVICE_LABELS}) ({promql})"
-        times = f"timestamp({per_device})[{duration(seconds)}:{duration(step)}]"
+        times = f"timestamp({per_device})[{promql_duration(seconds)}:{promql_duration(step)}]"
         found = Poll(self._dcgm.prometheus).series(f"{which}_over_time({times})", at=until)
         return {series.key: series.value for series in found}
 

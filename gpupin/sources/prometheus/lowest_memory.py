@@ -6,7 +6,7 @@ from collections.abc import Collection
 from gpupin.errors import PrometheusError
 from gpupin.model.cluster.readings import Reading
 from gpupin.model.formats.period import HOUR, MINUTE
-from gpupin.sources.prometheus.dcgm_queries import Metrics, Poll, duration
+from gpupin.sources.prometheus.dcgm_queries import Metrics, Poll, promql_duration
 
 LOOK_BACK_SECONDS = 6 * HOUR
 REFRESH_SECONDS = 5 * MINUTE
@@ -28,7 +28,7 @@ class LowestMemory:
         read_at, lowest = self._parts.get(slices, (0, {}))
         if time.time() - read_at > REFRESH_SECONDS:
             # Only the present series, since another driver or profile has another figure.
-            past = f"min_over_time({slices}[{duration(LOOK_BACK_SECONDS)}]) and {slices}"
+            past = f"min_over_time({slices}[{promql_duration(LOOK_BACK_SECONDS)}]) and {slices}"
             try:
                 lowest = poll.per_device("min", past)
             except PrometheusError as error:

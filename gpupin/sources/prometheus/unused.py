@@ -8,7 +8,7 @@ from gpupin.model.cluster.devices import Device
 from gpupin.model.cluster.readings import NOISE_MIB
 from gpupin.settings import LedgerSettings
 from gpupin.sources.prometheus.dcgm import Dcgm
-from gpupin.sources.prometheus.dcgm_queries import MAX_MEMORY_MIB, Metrics, Poll, duration
+from gpupin.sources.prometheus.dcgm_queries import MAX_MEMORY_MIB, Metrics, Poll, promql_duration
 from gpupin.sources.prometheus.series import DEVICE_LABELS
 
 # The search for gaps takes a step every 15 s of the window, for five series of each device.
@@ -35,8 +35,8 @@ def find_unused(
 
 def _query(metrics: Metrics, settings: LedgerSettings, seconds: float) -> str:
     step = min(settings.stale_seconds / STEPS_UNTIL_STALE, seconds)
-    window, recent = duration(seconds), duration(settings.stale_seconds - step)
-    steps = f"{window}:{duration(step)}"
+    window, recent = promql_duration(seconds), promql_duration(settings.stale_seconds - step)
+    steps = f"{window}:{promql_duration(step)}"
 
     def over(function: str, series: str, period: str = window, how: str = "max") -> str:
         """A device can have several series, since their labels change with its pod."""

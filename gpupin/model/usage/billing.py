@@ -1,4 +1,4 @@
-"""What each namespace is charged for at one moment. The unit is one whole GPU."""
+"""What each namespace is billed for at one moment. The unit is one whole GPU."""
 
 import re
 from collections import Counter, defaultdict
@@ -23,7 +23,7 @@ DEFAULT_MIG_UNITS = 7
 _PROFILE = re.compile(r"([1-9])[cg]\.")
 
 
-class Charge(Struct, frozen=True, gc=False):
+class BillItem(Struct, frozen=True, gc=False):
     uuid: str | None  # None where it is not known which devices the pods have
     node: str
     model: str | None
@@ -41,7 +41,7 @@ class Charge(Struct, frozen=True, gc=False):
 Payer = tuple[str | None, str | None]  # a namespace and a user
 
 
-def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charge]:
+def bill_for(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[BillItem]:
     """No two of them have the same device, model, namespace and user."""
     node = state.node
     for each in state.devices.values():
@@ -58,7 +58,7 @@ def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charg
         percent = reading.percent if reading else None
         for payer, gpus in amounts.items():
             model, lent = _model_of(state, each), borrowed.get(payer, 0)
-            yield Charge(each.uuid, node.name, model, *payer, _shared(gpus), percent, lent)
+            yield BillItem(each.uuid, node.name, model, *payer, _shared(gpus), percent, lent)
 
     unlocated: dict[tuple[str | None, Payer], float] = defaultdict(float)
     on_loan: dict[tuple[str | None, Payer], float] = defaultdict(float)
@@ -73,7 +73,7 @@ def charges(state: NodeState, readings: Mapping[str, Reading]) -> Iterator[Charg
             if any(_is_lent(state, each, pod) for each in found.devices):
                 on_loan[key] += gpus
     for (model, payer), gpus in unlocated.items():
-        yield Charge(None, node.name, model, *payer, gpus, None, on_loan.get((model, payer), 0))
+        yield BillItem(None, node.name, model, *payer, gpus, None, on_loan.get((model, payer), 0))
 
 
 class Use(StrEnum):
@@ -85,8 +85,10 @@ class Use(StrEnum):
     UNUSED = "unused"
 
 
-def reservation_use(state: NodeState, found: Sequence[Charge]) -> Iterator[tuple[str, Use, float]]:
-    """The node's GPUs in each Active reservation, by who holds them. Takes the node's charges."""
+def reservation_use(
+    state: NodeState, found: Sequence[BillItem]
+) -> Iterator[tuple[str, Use, float]]:
+    """The node's GPUs in each Active reservation, by who holds them. Takes the node's bill."""
     present = [
         each for each in state.devices.values() if not (each.device.split or each.device.lost)
     ]
